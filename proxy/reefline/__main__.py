@@ -1,0 +1,3 @@
+from reefline.cli import main
+
+raise SystemExit(main())

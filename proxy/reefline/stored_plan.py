@@ -1,0 +1,37 @@
+"""A plan as the store holds it: the edits with their final text, and what must carry over to the next plan."""
+
+import json
+
+import msgspec
+from msgspec import Struct
+
+from reefline.errors import StoreError
+from reefline_rules.plan import Plan
+
+PLAN_VERSION = 1
+
+
+class StoredPlan(Struct, frozen=True, kw_only=True):
+    version: int = PLAN_VERSION
+    plan: Plan
+    salt: str
+    """The conversation's secret, in hex, from which its marker ids derive."""
+    unbound: int
+    """Signed thinking in the messages before this index may no longer match what precedes it."""
+    remove_thinking: bool = False
+    """Whether Reefline removes that thinking itself, because the provider would not."""
+    bridge: str = "Continuing."
+    """The model's turn that keeps roles alternating before a fold's note."""
+
+    def encode(self) -> bytes:
+        return json.dumps(msgspec.to_builtins(self), separators=(",", ":")).encode()  # msgspec refuses lone surrogates
+
+    @classmethod
+    def decode(cls, data: bytes) -> "StoredPlan":
+        try:
+            fields = json.loads(data)
+            if fields["version"] > PLAN_VERSION:
+                raise StoreError(f"a stored plan has version {fields['version']}: upgrade Reefline to read it")
+            return msgspec.convert(fields, cls)
+        except (ValueError, KeyError, TypeError) as error:
+            raise StoreError(f"a stored plan is damaged: {error}") from error

@@ -1,0 +1,52 @@
+"""A conversation in no provider's format: messages made of blocks."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import NamedTuple
+
+
+class Role(StrEnum):
+    SYSTEM = "system"
+    CLIENT = "client"  # user turns and tool results
+    MODEL = "model"
+
+
+class Kind(StrEnum):
+    SYSTEM = "system"  # the text of a system or developer message
+    USER = "user"  # text in the user's role, whether a person or the client wrote it
+    PROSE = "prose"  # what the model said
+    THINKING = "thinking"  # reasoning, signed or not; never rewritten, and it leaves only with its step
+    CALL = "call"
+    RESULT = "result"  # one text part of a result; a call may have several, in one message or in many
+    MEDIA = "media"  # an image or document that a text marker can replace
+    OPAQUE = "opaque"  # anything not understood; it stays, and so does a step that holds one
+
+
+@dataclass(frozen=True, slots=True)
+class Block:
+    kind: Kind
+    text: str = ""
+    """A call's arguments (JSON, or free-form input), a medium's wire form, an opaque block's JSON, or plain text."""
+    call_id: str = ""
+    """Set on a call, and on each result, medium or opaque block that answers it."""
+    tool: str = ""
+    """A call's tool."""
+    error: bool = False
+    """Whether the client flagged this result as a failure. Many clients never do."""
+    tokens: int = 0
+    """The block's size with its framing, in whatever unit the budget uses."""
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Message:
+    """One entry of the wire's history. Several in a row may share a role."""
+
+    role: Role
+    blocks: tuple[Block, ...]
+    key: bytes = b""
+    """Equal keys promise equal blocks, so that analysis can be cached. Empty means unknown."""
+
+
+class Address(NamedTuple):
+    message: int
+    block: int

@@ -1,0 +1,153 @@
+"""What the planner is asked for, and what it answers."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+from reefline_rules.conversation import Address
+
+
+@dataclass(frozen=True, slots=True)
+class Budget:
+    """Sizes for the messages alone, in the unit of `Block.tokens`."""
+
+    target: int
+    """What a relief aims at."""
+    trigger: int
+    """Where the next relief will start."""
+    limit: int
+    """What fits. Pinned results are cut only to get under this."""
+    max_bytes: int | None = None
+    """A limit on the blocks' text, media included, where the provider has one."""
+
+
+@dataclass(frozen=True, slots=True)
+class Options:
+    salt: bytes = b""
+    """Makes marker ids unguessable. The same salt and original give the same id."""
+    pins: tuple[str, ...] = ()
+    """Globs of further tools whose results stay whole."""
+    recall_tool: str | None = None
+    """The name under which this agent can call the recall tool, if it can."""
+
+
+@dataclass(frozen=True, slots=True)
+class Cut:
+    """A result or medium whose place `text` takes."""
+
+    at: Address
+    text: str
+    id: str
+    reason: str
+    tool: str
+    tokens_before: int
+    tokens_after: int
+
+
+@dataclass(frozen=True, slots=True)
+class Fold:
+    """Whole steps, `messages[start:end]`, whose place a note in the user's role takes.
+
+    Both bounds are the first message of a model's turn. The blocks in `keep` (user turns, their media and standing
+    instructions; never calls or results) follow the note, verbatim and in order. The note may be empty where an
+    earlier fold's note accounts for this one.
+    """
+
+    start: int
+    end: int
+    note: str
+    keep: tuple[Address, ...] = ()
+    ids: tuple[str, ...] = ()
+    """The chapters that the note names."""
+    tokens_before: int = 0
+    tokens_after: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    """Edits to a history, with their final text. Both lists are in order, and no cut lies inside a fold.
+
+    Users' stores hold these three classes by field name: add fields with defaults, and rename none.
+    """
+
+    cuts: tuple[Cut, ...] = ()
+    folds: tuple[Fold, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Original:
+    """Something that a marker's id stands for. It is rendered only if the archive lacks it."""
+
+    id: str
+    kind: Literal["result", "media", "chapter"]
+    title: str
+    render: Callable[[], str]
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    """One rung of the ladder: what it saved, and why it went no further."""
+
+    name: str
+    saved: int
+    stopped: str
+
+
+@dataclass(frozen=True, slots=True)
+class Relief:
+    plan: Plan
+    originals: tuple[Original, ...]
+    """Everything that can be reached from the plan's markers, through chapters too."""
+    tokens: int
+    """The planner's estimate of the messages under the plan."""
+    steps: tuple[Step, ...] = ()
+    warnings: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Candidate:
+    """An old result that a judge may rank, with the evidence. Nothing here is redacted or sized for a model yet."""
+
+    key: str
+    """Names this result under this task: stable from turn to turn, so that answers can be cached."""
+    at: Address
+    saving: int
+    task: str
+    call: str
+    excerpt: str
+    after: str
+
+
+@dataclass(frozen=True, slots=True)
+class Item:
+    name: str
+    tokens: int
+
+
+@dataclass(frozen=True, slots=True)
+class Makeup:
+    """Where the tokens of a shortened history are."""
+
+    system: int
+    user: int
+    pinned: int
+    other: int
+    largest: tuple[Item, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Regret:
+    """A sign that a cut was wrong: the agent repeated the call, or recalled the original."""
+
+    kind: Literal["repeated", "recalled"]
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
+class Brief:
+    """What a new conversation needs in order to go on from this one."""
+
+    opening: str
+    index: str
+    request: str
+    originals: tuple[Original, ...]
