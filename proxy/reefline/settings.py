@@ -56,6 +56,9 @@ class Settings(Struct, frozen=True, kw_only=True):
     arrival_floor: Annotated[Tokens | None, _about("Excerpt a larger result when it is first sent", A_COUNT)] = None
     pins: Annotated[tuple[str, ...], _about("Further tools whose results stay whole", "a list of globs")] = ()
     shadow: Annotated[bool, _about("Plan and journal, but forward the original", A_SWITCH)] = False
+    tokenizer: Annotated[
+        Literal["o200k", "bytes"], _about("How to count; bytes needs no vocabulary", "o200k or bytes")
+    ] = "o200k"
 
     judge: Annotated[
         str,
@@ -99,6 +102,9 @@ class Settings(Struct, frozen=True, kw_only=True):
         Secret | None, _about("A token that every caller must bring", "16 or more letters, digits, - or _")
     ] = None
     trusted_network: Annotated[bool, _about("Serve beyond loopback without a token", A_SWITCH)] = False
+    allowed_hosts: Annotated[
+        tuple[str, ...], _about("Further names under which /_reefline/ may be reached", "a list of host names")
+    ] = ()
     ca_file: Annotated[str | None, _about("Further certificate authorities to trust upstream", "a PEM file")] = None
     max_body_mb: Annotated[int, Meta(gt=0), _about("The largest request, decompressed too", "above 0")] = 256
     upstream_timeout: Annotated[
@@ -204,7 +210,7 @@ def _checked(name: str, value: Any, source: str) -> Any:
     try:
         return msgspec.convert(value, TYPES[name], strict=False)
     except msgspec.ValidationError as error:
-        secret = (name in ("access_token", "store", "upstream", "judge") and "@" in str(value)) or name == "access_token"
+        secret = name == "access_token" or re.search("[@?]", str(value))  # a URL may hold a password or a key
         found = f" ({error})" if name in TABLES else "" if secret else f", not {value!r}"
         raise SettingsError(f"{source} must be {describe(name)[1]}{found}") from None
 
