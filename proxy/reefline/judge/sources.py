@@ -1,0 +1,96 @@
+"""Turns the settings into somewhere to send questions: local Laya, or a server at a URL."""
+
+import os
+import secrets
+import socket
+from collections.abc import Awaitable, Callable
+from typing import Protocol
+from urllib.parse import urlsplit
+
+from reefline import network
+from reefline.errors import SettingsError
+from reefline.judge import runtimes
+from reefline.judge.cap import DailyCap
+from reefline.judge.client import Client, Server, connect
+from reefline.judge.local import LocalLaya
+from reefline.judge.profiles import LAYA, PATH, endpoint, on_loopback, profile_for
+from reefline.settings import Settings
+from reefline.store.base import Store
+
+Use = Callable[[Client], Awaitable[None]]
+
+
+class Source(Protocol):
+    kind: str
+    name: str
+    cap: DailyCap | None
+
+    async def run(self, use: Use) -> None:
+        """Lend a client to `use` until it returns, or raise `JudgeError`."""
+
+
+class Local:
+    cap: DailyCap | None = None
+
+    def __init__(self, laya: LocalLaya) -> None:
+        self.kind = f"laya-{laya.runtime}"
+        self.name = f"local Laya ({laya.model}, on {laya.runtime})"
+        self._laya = laya
+
+    async def run(self, use: Use) -> None:
+        with socket.create_server(("127.0.0.1", 0)) as listener:
+            url = f"http://127.0.0.1:{listener.getsockname()[1]}{PATH}"
+            server = Server(url, LAYA, self._laya.model, secrets.token_urlsafe(32))
+            async with connect(server) as client:
+                await self._laya.run(listener, server.key, lambda: use(client))
+
+
+class Remote:
+    def __init__(self, settings: Settings, store: Store) -> None:
+        url = settings.judge
+        try:
+            address = urlsplit(url)
+            _ = address.port
+        except ValueError as error:
+            raise SettingsError(f"judge must be auto, off, laya or a valid URL: {error}") from None
+        profile = profile_for(url, settings.judge_model)
+        key = read_key(settings)
+        if profile.host and address.hostname == profile.host and not (key and address.scheme == "https"):
+            raise SettingsError(f"{profile.name} needs an https:// URL, and its key in {settings.judge_key_env}")
+        nearby = on_loopback(url)
+        cap_is_set = "judge_daily_cap" in settings.explicit or settings.judge_daily_cap != Settings().judge_daily_cap
+        capped = not nearby or profile.host or cap_is_set
+        self.cap = DailyCap(store, settings.judge_daily_cap) if capped else None
+        model = settings.judge_model or profile.model
+        proxy = None if nearby else network.proxy_for(url)
+        self._server = Server(endpoint(url), profile, model, key, self.cap, proxy, network.tls(settings))
+        self.kind = "server" if profile is LAYA else profile.name.lower()
+        self.name = f"{model} at {address.scheme}://{address.netloc}"
+
+    async def run(self, use: Use) -> None:
+        async with connect(self._server) as client:
+            await use(client)
+
+
+def source_for(settings: Settings, store: Store, progress: Callable[[str], None]) -> Source | None:
+    if settings.judge == "off":
+        return None
+    if settings.judge not in ("auto", "laya"):
+        return Remote(settings, store)
+    laya = local_laya(settings.judge, settings.judge_model, progress)
+    return Local(laya) if laya else None
+
+
+def local_laya(judge: str, model: str | None, progress: Callable[[str], None]) -> LocalLaya | None:
+    """None if `auto` finds no runtime. For `laya` that is an error."""
+    runtime = runtimes.choose(judge, runtimes.installed(), runtimes.on_apple_silicon())
+    if not runtime and judge == "laya":
+        raise SettingsError(f"judge is laya, but no Laya runtime is installed. Run: {runtimes.install_command()}")
+    return LocalLaya(runtime, runtimes.checkpoint(model), progress) if runtime else None
+
+
+def read_key(settings: Settings) -> str:
+    key = os.environ.get(settings.judge_key_env, "").strip()
+    if not (key.isascii() and key.isprintable()):
+        raise SettingsError(f"{settings.judge_key_env} must hold the judge's key, as one line of ASCII")
+    return key

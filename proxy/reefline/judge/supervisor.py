@@ -1,0 +1,110 @@
+"""Keeps a judge going, and knows at every moment whether it is worth waiting for.
+
+    loading -> ready <-> failed
+
+Only a first load is waited for. After a fault the judge stays `failed` until it has passed the readiness check again,
+in the background, after a pause that doubles for as long as no real question is answered.
+"""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable
+from typing import Literal
+
+from reefline.judge.client import Client
+from reefline.judge.errors import Capped, JudgeError, TooLong, Unavailable
+from reefline.judge.sources import Local, Source
+from reefline_rules.plan import Candidate
+
+State = Literal["off", "loading", "ready", "failed"]
+
+FIRST_PAUSE_S = 1.0
+LONGEST_PAUSE_S = 300.0
+_STRIKES = 3  # unusable answers in a row
+
+
+class Supervisor:
+    def __init__(self, source: Source, say: Callable[[int, str], None]) -> None:
+        self.source = source
+        self.state: State = "loading"
+        self.detail = ""
+        self.latency_ms: float | None = None
+        self.settled = asyncio.Event()
+        """Set once the first load has ended, either way."""
+        self.ready = asyncio.Event()
+        self.wanted = asyncio.Event()
+        """Set when there are questions. Nobody else's server is checked again without them."""
+        self.down: asyncio.Future[None] | None = None
+        """Done when this spell of readiness ends."""
+        self._say = say
+        self._client: Client | None = None
+        self._strikes = 0
+        self._pause = FIRST_PAUSE_S
+        self._retry_at = 0.0
+
+    async def run(self) -> None:
+        while True:
+            try:
+                await self.source.run(self._use)
+            except Exception as error:
+                self.fail(explained(error))
+            await self._rest()
+
+    async def rank(self, candidate: Candidate) -> float:
+        """Raises `JudgeError` and nothing else."""
+        client = self._client
+        if not client:
+            raise Unavailable(self.detail)
+        try:
+            keep = await client.rank(candidate)
+        except (TooLong, Capped):
+            raise
+        except Exception as cause:
+            error = explained(cause)
+            self._strikes += 1
+            if isinstance(error, Unavailable) or self._strikes >= _STRIKES:
+                self.fail(error)
+            raise error from None
+        self._strikes, self._pause, self.latency_ms = 0, FIRST_PAUSE_S, client.latency_ms
+        return keep
+
+    def fail(self, error: JudgeError) -> None:
+        if (self.state, self.detail) != ("failed", str(error)):
+            self._say(logging.WARNING, f"Judge: {error}. The rules go on alone.")
+        self.state, self.detail, self._client = "failed", str(error), None
+        if isinstance(error, Unavailable):
+            self._retry_at = max(self._retry_at, time.monotonic() + error.retry_after)
+        self.ready.clear()
+        self.settled.set()
+        if self.down and not self.down.done():
+            self.down.set_result(None)
+
+    def stop(self) -> None:
+        """Release whoever is waiting."""
+        self.fail(Unavailable("the judge was shut down"))
+
+    async def _use(self, client: Client) -> None:
+        """A failed check ends this, and with it a local child: one that hangs is replaced."""
+        while True:
+            await client.check()
+            self.state, self.detail, self.latency_ms = "ready", "", client.latency_ms
+            self._client, self._strikes = client, 0
+            self.down = asyncio.get_running_loop().create_future()
+            self.ready.set()
+            self.settled.set()
+            self._say(logging.INFO, f"Judge: ready, and answered in {client.latency_ms:.0f} ms")
+            await asyncio.wait([self.down])
+            await self._rest()
+
+    async def _rest(self) -> None:
+        pause, self._pause = self._pause, min(self._pause * 2, LONGEST_PAUSE_S)
+        self.wanted.clear()
+        await asyncio.sleep(max(pause, self._retry_at - time.monotonic()))
+        if not isinstance(self.source, Local):
+            await self.wanted.wait()
+
+
+def explained(error: Exception) -> JudgeError:
+    """An unforeseen error is given by its type alone, since its message could quote the evidence."""
+    return error if isinstance(error, JudgeError) else JudgeError(f"asking the judge raised {type(error).__name__}")

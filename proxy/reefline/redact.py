@@ -1,0 +1,74 @@
+"""Takes secrets out of text that is about to leave the machine or reach a file.
+
+Each rule is a pattern whose group `s` is the secret. Quotes and escapes around a secret stay, so a JSON string stays
+one. Time is linear: a repeat is either bounded, or consumes what it scans, or can start only where a run starts.
+"""
+
+import re
+from functools import cache
+
+MASK = "[redacted]"
+
+# Where a word starts, in plain text and after an escaped line break or tab.
+_START = r"(?:(?<![A-Za-z0-9_-])|(?<=\\[nrt]))"
+
+_KNOWN_SHAPES = {
+    "OpenAI, Anthropic and their like": r"sk-[\w-]{16,}",
+    "Stripe": r"(?:[sr]k_(?:live|test)|whsec)_\w{10,}",
+    "GitHub": r"(?:gh[pousr]|github_pat)_\w{20,}",
+    "GitLab": r"gl(?:pat|rt|dt|ptt)-[\w.-]{16,}",
+    "Slack": r"(?:xox[a-z]|xapp)-[\w-]{10,}",
+    "AWS": r"(?:AKIA|ASIA|ABIA|ACCA)[A-Z0-9]{16}",
+    "Google": r"(?:AIza|ya29\.|GOCSPX-)[\w.-]{20,}",
+    "Hugging Face, npm, Groq, Replicate, DigitalOcean, Shopify": r"(?:hf|npm|gsk|r8|do[opr]_v1|shpat)_[A-Za-z0-9]{24,}",
+    "xAI, Perplexity, NVIDIA, PyPI, Tavily": r"(?:xai|pplx|nvapi|pypi|tvly)-[\w-]{30,}",
+    "SendGrid, Vault": r"(?:SG|hvs)\.[\w.-]{24,}",
+    "age": r"AGE-SECRET-KEY-\w{20,}",
+    "JSON web token": r"eyJ[\w-]{8,}+(?:\.[\w-]*+){1,4}",
+}
+
+_SECRET_NAME = (
+    r"(?i:secret|token|pass(?:word|wd|phrase)|credentials?|(?<=[_.-])(?:pass|pwd|pw|auth|pat|dsn)|(?<=;)pwd"
+    r"|(?:api|access|account|private|signing|encryption|master|license|client|subscription|auth)[_ -]?key"
+    r"|(?-i:_KEY)|(?<=[?&])(?:key|sig)|(?<=-)signature)(?i:[_-]?(?:key|base|data|value|prod|dev|\d{1,2})){0,2}"
+)
+_QUOTE = r"""\\{0,3}["']"""
+_IS = rf"(?:{_QUOTE})?\]?(?::[ ]?str)?[ \t]{{0,40}}(?:=>|:=|=(?!=)|:(?!:))[ \t]{{0,40}}"
+_ESCAPE = r"""\\++[^\s"'\\nrt]"""  # a backslash inside a value, but not one that ends a line or a string
+_WORD = rf"""(?:[^\s"'`\\]++|{_ESCAPE})++"""
+_CODE = r"(?:(?i:none|null|nil|true|false|str|string|int|await|new)(?![^\s,;)}])|[{\[]|(?<= )[\w.]{1,60}[(\[])"
+
+_RULES = {
+    "private key": r"-----BEGIN[A-Z0-9 ]{0,30}PRIVATE KEY[A-Z ]{0,10}-----"
+    r"""(?P<s>(?:[^"\\-]++|\\.|-(?!----))++)""",
+    "a line from the middle of a private key": r"(?<![\w+/])(?=[A-Za-z0-9+/]{64,76}(?![\w+/=]))"
+    r"(?=[^A-Z]{0,20}[A-Z][^A-Z]{0,20}[A-Z])(?=[^a-z]{0,30}[a-z])(?=\D{0,63}\d)(?P<s>[A-Za-z0-9+/]++)",
+    "known shape": rf"{_START}(?P<s>{'|'.join(_KNOWN_SHAPES.values())})",
+    "authorization header": rf"(?i:authorization){_IS}(?:{_QUOTE})?(?:[A-Za-z]{{3,10}} )?(?P<s>{_WORD})",
+    "bearer token": r"(?i:bearer) (?=[A-Za-z]{0,19}[\d_.~+/=-][\w]|[A-Za-z]{20})(?P<s>[\w.~+/=-]{8,})",
+    "cookie header": rf"""(?i:cookie)(?:{_QUOTE})?: ?(?:{_QUOTE})?(?P<s>[\w.-]{{1,80}}=[^\r\n"'\\]++)""",
+    "password in a URL": r"""://[^\s/:@"'\\]{0,200}+:(?P<s>[^\s/"'\\]{1,300})@""",
+    "webhook": r"(?:hooks\.slack\.com/services|discord(?:app)?\.com/api/webhooks)/(?P<s>[\w/-]++)",
+    "user and password flag": rf"""(?<!\S)(?:-u|--user)[ =](?:{_QUOTE})?[\w.@-]{{1,80}}:(?!\d+\s)(?P<s>{_WORD})""",
+    "flag": rf"--[a-z-]{{0,20}}(?:password|token|secret|api-key) (?:{_QUOTE})?(?!-)(?P<s>{_WORD})",
+    "value in double quotes": rf"""{_SECRET_NAME}{_IS}\\{{0,3}}"(?P<s>(?:[^"\\\r\n]++|{_ESCAPE})++)""",
+    "value in single quotes": rf"""{_SECRET_NAME}{_IS}\\{{0,3}}'(?P<s>(?:[^'"\\\r\n]++|{_ESCAPE})++)""",
+    "bare value": rf"{_SECRET_NAME}{_IS}(?!{_CODE})(?P<s>{_WORD})",
+    "XML element": rf"{_SECRET_NAME}>(?P<s>[^<>\r\n]{{1,300}}+)</",
+}
+
+
+def redact(text: str) -> str:
+    """Replace whatever looks like a key, token or password. It errs towards taking too much."""
+    for pattern in _patterns():
+        text = pattern.sub(_masked, text)
+    return text
+
+
+@cache
+def _patterns() -> list[re.Pattern[str]]:
+    return [re.compile(rule, re.ASCII) for rule in _RULES.values()]
+
+
+def _masked(found: re.Match[str]) -> str:
+    return found.string[found.start() : found.start("s")] + MASK + found.string[found.end("s") : found.end()]
