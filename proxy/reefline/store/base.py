@@ -1,9 +1,11 @@
 """What Reefline keeps, as one interface. Every method raises `StoreError`, and nothing else, when the store fails."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import AsyncIterator, Sequence
 from typing import NamedTuple, Protocol
 
 from reefline.record import Record
+from reefline.store.ledger import Conversation, Period
 
 
 class Claim(NamedTuple):
@@ -21,6 +23,26 @@ class Archived(NamedTuple):
     title: str
     text: str  # exact, lone surrogates included
     caller: str = ""
+
+
+class Query(NamedTuple):
+    """Which records are wanted. The time range includes its start and excludes its end."""
+
+    since: float = 0.0
+    until: float = math.inf
+    conversation: str | None = None
+    model: str | None = None
+    caller: str | None = None
+    outcomes: Sequence[str] = ()
+
+    def matches(self, record: Record) -> bool:
+        return (
+            self.since <= record.time < self.until
+            and self.conversation in (None, record.conversation)
+            and self.model in (None, record.model)
+            and self.caller in (None, record.caller)
+            and (not self.outcomes or record.outcome in self.outcomes)
+        )
 
 
 class Store(Protocol):
@@ -57,7 +79,34 @@ class Store(Protocol):
     async def last_seen(self, conversation: str) -> float | None:
         """The time of the conversation's newest record."""
 
+    async def record(self, id: str) -> Record | None:
+        """The record with this id, or the only one whose id starts with it."""
+
+    async def latest(self, outcomes: Sequence[str] = ()) -> Record | None:
+        """The newest record with one of these outcomes, or with any."""
+
+    async def newest(self, query: Query, limit: int) -> list[Record]:
+        """The newest records that match, oldest first."""
+
+    def records(self, query: Query) -> AsyncIterator[list[Record]]:
+        """Every record that matches, oldest first, a page at a time."""
+
+    async def end(self) -> int:
+        """A cursor that stands after everything appended so far."""
+
+    async def after(self, cursor: int) -> tuple[list[Record], int]:
+        """A page of what was appended after a cursor, in that order, and the next cursor."""
+
+    async def periods(self, since: float, until: float) -> list[Period]:
+        """Totals that cover a time range, whose bounds are rounded down to `ledger.SLOT`."""
+
+    async def conversations(self, query: Query, limit: int) -> list[Conversation]:
+        """Totals of the conversations that were last active in the range, newest first, by caller and model."""
+
     async def prune(self, max_age_s: float, max_bytes: int) -> None:
-        """Drop plans unused for that long, then originals by age and total size, but none that a plan cites."""
+        """Drop plans unused for that long, then originals by age and total size, but none that a plan cites.
+
+        Records of that age go too.
+        """
 
     async def close(self) -> None: ...

@@ -1,0 +1,22 @@
+"""Plans, originals and the journal: in the state folder, or in Valkey or Redis."""
+
+from importlib.util import find_spec
+
+from reefline.errors import SettingsError
+from reefline.settings import Settings
+from reefline.store.base import Archived, Claim, Query, Store
+
+__all__ = ["Archived", "Claim", "Query", "Store", "open_store"]
+
+
+def open_store(settings: Settings) -> Store:
+    """Nothing is opened until the first call, so a proxy starts even while its store is broken."""
+    if not settings.store:
+        from reefline.store.sqlite import SqliteStore
+
+        return SqliteStore(settings.state_path)
+    if not find_spec("redis"):
+        raise SettingsError("store needs the redis extra: pip install 'reefline[redis]'")
+    from reefline.store.redis import RedisStore
+
+    return RedisStore(settings.store)
