@@ -1,12 +1,14 @@
 """Plans, originals and the journal: in the state folder, or in Valkey or Redis."""
 
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from importlib.util import find_spec
 
 from reefline.errors import SettingsError
 from reefline.settings import Settings
 from reefline.store.base import Archived, Claim, Query, Store
 
-__all__ = ["Archived", "Claim", "Query", "Store", "open_store"]
+__all__ = ["Archived", "Claim", "Query", "Store", "open_store", "opened"]
 
 
 def open_store(settings: Settings) -> Store:
@@ -20,3 +22,12 @@ def open_store(settings: Settings) -> Store:
     from reefline.store.redis import RedisStore
 
     return RedisStore(settings.store)
+
+
+@asynccontextmanager
+async def opened(settings: Settings) -> AsyncIterator[Store]:
+    store = open_store(settings)
+    try:
+        yield store
+    finally:
+        await store.close()

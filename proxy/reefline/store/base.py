@@ -98,7 +98,7 @@ class Store(Protocol):
         """A page of what was appended after a cursor, in that order, and the next cursor."""
 
     async def periods(self, since: float, until: float) -> list[Period]:
-        """Totals that cover a time range, whose bounds are rounded down to `ledger.SLOT`."""
+        """Totals that together cover exactly this time range."""
 
     async def conversations(self, query: Query, limit: int) -> list[Conversation]:
         """Totals of the conversations that were last active in the range, newest first, by caller and model."""

@@ -12,7 +12,7 @@ import msgspec
 from reefline.errors import StoreError
 from reefline.record import Record
 from reefline.store.base import Query
-from reefline.store.ledger import SPANS, Conversation, Ledger, Period, Slot, cover, slots
+from reefline.store.ledger import SLOT, Conversation, Ledger, Period, Slot, cover, sliver, slots
 
 PAGE = 1000
 MAX_RECORDS = 2_000_000
@@ -20,7 +20,7 @@ SETTLE_EVERY = 500  # records; readers settle the rest themselves
 TOUCH_EVERY_S = 60.0
 INDEXED = ("conversation", "outcome", "model", "caller")
 CONVERSATIONS = "conversations"
-DAYS = str(SPANS[0])  # the one shelf that is never pruned
+PRUNED = (CONVERSATIONS, str(SLOT))  # the shelves of days and hours are small, and stay
 FAR = 2.0**33  # later than any record, in seconds
 
 T = TypeVar("T")
@@ -146,7 +146,7 @@ class Journal(ABC):
     async def newest(self, query: Query, limit: int) -> list[Record]:
         found: list[Record] = []
         # Each outcome has an index of its own, so a rare one is found without reading the rest.
-        for outcomes in [(outcome,) for outcome in set(query.outcomes)] or [query.outcomes]:
+        for outcomes in [[outcome] for outcome in set(query.outcomes)] or [[]]:
             part: list[Record] = []
             async for page in self._scan(query._replace(outcomes=outcomes), backwards=True, size=min(limit, PAGE)):
                 part += page
@@ -172,10 +172,20 @@ class Journal(ABC):
 
     async def periods(self, since: float, until: float) -> list[Period]:
         await self._settle()
+        since, until = max(since, 0), min(until, FAR)
+        first = min(-(-since // SLOT) * SLOT, until)
+        last = max(until // SLOT * SLOT, first)
         found: list[Period] = []
-        for span, start, end in cover(max(since, 0), min(until, FAR)):
+        for span, start, end in cover(int(first), int(last)) if first < last else ():
             found += decoded(Period, await self._shelf(str(span), None, start, end, range(MAX_RECORDS)))
+        for edge in (Query(since, first), Query(last, until)):
+            if records := [record async for page in self.records(edge) for record in page]:
+                found.append(sliver(records, await self._conversations_of(records), edge.since, edge.until))
         return found
+
+    async def _conversations_of(self, records: Sequence[Record]) -> list[Conversation]:
+        names = {(CONVERSATIONS, _name(each.caller, each.conversation)) for each in records if each.conversation}
+        return decoded(Conversation, await self._sheets(list(names)))
 
     async def conversations(self, query: Query, limit: int) -> list[Conversation]:
         await self._settle()
@@ -195,11 +205,8 @@ class Journal(ABC):
             records, through = await self.after(settled)
             if through == settled:
                 raise StoreError("the journal is damaged: its last records are missing")
-            ledger = Ledger()
-            names = {(CONVERSATIONS, _name(each.caller, each.conversation)) for each in records if each.conversation}
-            for conversation in decoded(Conversation, await self._sheets(list(names))):
-                ledger.conversations[conversation.caller, conversation.id] = conversation
-            times = {record.time // SPANS[-1] * SPANS[-1] for record in records}
+            ledger = Ledger(await self._conversations_of(records))
+            times = {record.time // SLOT * SLOT for record in records}
             times |= {conversation.first for conversation in ledger.conversations.values()}
             names = {(str(slot.span), str(slot.start)) for moment in times for slot in slots(moment)}
             for period in decoded(Period, await self._sheets(list(names))):

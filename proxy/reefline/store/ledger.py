@@ -1,7 +1,7 @@
 """Running totals of the journal, by period and by conversation, so that no report has to read every record."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from msgspec import Struct, field
@@ -67,9 +67,8 @@ def slots(time: float) -> list[Slot]:
     return [Slot(span, int(time // span) * span) for span in SPANS]
 
 
-def cover(since: float, until: float) -> Iterator[tuple[int, int, int]]:
-    """The fewest runs of periods that make up a range: each as a span, a start and an end."""
-    start, end = int(since // SLOT) * SLOT, int(until // SLOT) * SLOT
+def cover(start: int, end: int) -> Iterator[tuple[int, int, int]]:
+    """The fewest runs of periods that make up a range of whole slots: each as a span, a start and an end."""
     for span, wider in zip(SPANS[::-1], SPANS[-2::-1], strict=False):
         inner_start, inner_end = -(-start // wider) * wider, end // wider * wider
         if inner_start >= inner_end:
@@ -83,9 +82,9 @@ def cover(since: float, until: float) -> Iterator[tuple[int, int, int]]:
 class Ledger:
     """The totals that some records touch. Fill it with what is stored of them, then enter the records."""
 
-    def __init__(self) -> None:
+    def __init__(self, conversations: Iterable[Conversation] = ()) -> None:
         self.periods: dict[Slot, Period] = {}
-        self.conversations: dict[tuple[str, str], Conversation] = {}
+        self.conversations = {(each.caller, each.id): each for each in conversations}
 
     def enter(self, records: Iterable[Record]) -> None:
         # Records are counted in groups, since adding a tally to all its totals costs more than counting a record.
@@ -123,6 +122,18 @@ class Ledger:
         for slot in slots(time):
             period = self.periods.setdefault(slot, Period(slot.start, slot.span))
             add(_tally(period.lines, cohort, source), tally, sign)
+
+
+def sliver(records: Sequence[Record], conversations: Sequence[Conversation], since: float, until: float) -> Period:
+    """The totals of a range within one slot, from its records and the stored totals of their conversations."""
+    begun = [each for each in conversations if since <= each.first < until]
+    others = (each for each in conversations if not since <= each.first < until)
+    ledger = Ledger(Conversation(each.id, each.caller, each.first) for each in others)
+    ledger.enter(records)
+    period = ledger.periods[slots(since)[-1]]
+    period.lines = [line for line in period.lines if line.cohort == "all"]
+    period.lines += [Line(each.cohort, line.source, line.tally) for each in begun for line in each.lines]
+    return period
 
 
 def _tally(lines: list[Line], cohort: Cohort, source: Source) -> Tally:

@@ -7,7 +7,7 @@ from sqlite3 import Connection
 
 from reefline.record import Record
 from reefline.store.database import Database
-from reefline.store.journal import DAYS, MAX_RECORDS, PAGE, Index, Journal, Position, Sheet, micros
+from reefline.store.journal import MAX_RECORDS, PAGE, PRUNED, Index, Journal, Position, Sheet, micros
 
 # Append only: users' files record how many of these they have had.
 MIGRATIONS = (
@@ -109,7 +109,7 @@ class SqliteJournal(Journal):
         for table, condition, values in (
             ("records", "micros < ? AND +serial <= ?", (micros(cutoff), settled)),
             ("records", "serial <= ?", (settled - MAX_RECORDS,)),
-            ("sheets", "shelf != ? AND time < ?", (DAYS, cutoff)),
+            *(("sheets", "shelf = ? AND time < ?", (shelf, cutoff)) for shelf in PRUNED),
         ):
             await self._journal.delete(table, condition, *values)
         await self._journal.shrink()

@@ -1,0 +1,129 @@
+"""`reefline log`: the journal, one request a line."""
+
+import argparse
+import asyncio
+import json
+import sys
+import time
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import get_args
+
+import msgspec
+
+from reefline.cli.filters import add_filters, query_of
+from reefline.cli.options import add_json, add_settings
+from reefline.cli.tables import cell, line, percent
+from reefline.record import Outcome, Record
+from reefline.settings import Settings
+from reefline.store import Query, Store, opened
+
+SHOWN = 40
+POLL_S = 0.25
+COLUMNS = {"time": 14, "id": 8, "conversation": 12, "model": 20, "status": 6, "received": 9, "forwarded": 9}
+COLUMNS |= {"full": 4, "cached": 6, "outcome": 0}
+Printer = Callable[[Sequence[Record]], None]
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    about = f"Only the newest N; by default {SHOWN}, or all with --json, --since or --until"
+    parser.add_argument("-n", "--last", type=_count, metavar="N", help=about)
+    parser.add_argument("-f", "--follow", action="store_true", help="Go on printing requests as they end")
+    add_filters(parser)
+    parser.add_argument("--outcome", action="append", choices=get_args(Outcome), help="Only these; may be repeated")
+    parser.add_argument("--caller", metavar="NAME", help="Only this caller")
+    add_json(parser)
+    add_settings(parser)
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"must be a count, not {text!r}")
+    return int(text)
+
+
+def run(arguments: argparse.Namespace, settings: Settings) -> int:
+    asyncio.run(_show(arguments, settings))
+    return 0
+
+
+async def _show(arguments: argparse.Namespace, settings: Settings) -> None:
+    async with opened(settings) as store:
+        query = await query_of(arguments, store)
+        everything = arguments.json or query[:2] != Query()[:2]
+        last = SHOWN if arguments.last is None and not everything else arguments.last
+        query = query._replace(caller=arguments.caller, outcomes=arguments.outcome or ())
+        show = _print_json if arguments.json else _print_lines
+        if not arguments.json:
+            print(_line(list(COLUMNS)))
+        cursor, started = await store.end(), time.time()
+        shown: set[str] = set()  # those that may also come after the cursor
+
+        def show_past(records: Sequence[Record]) -> None:
+            show(records)
+            shown.update(each.id for each in records if each.time + each.timings.total / 1000 > started - 600)
+
+        if last is None:
+            async for page in store.records(query):
+                show_past(page)
+        else:
+            show_past(await store.newest(query, last))
+        if arguments.follow:
+            await _follow(store, cursor, lambda new: show([r for r in new if query.matches(r) and r.id not in shown]))
+        elif not cursor and not arguments.json:
+            print("The journal is empty: no request has gone through a proxy with this store.", file=sys.stderr)
+
+
+async def _follow(store: Store, cursor: int, show: Printer) -> None:
+    while True:
+        sys.stdout.flush()
+        records, cursor = await store.after(cursor)
+        show(records)
+        if not records:
+            await asyncio.sleep(POLL_S)
+
+
+def _print_json(records: Sequence[Record]) -> None:
+    lines = msgspec.json.Encoder().encode_lines(records)
+    if sys.stdout.isatty() and not lines.isascii():  # JSON lets some characters that act on a terminal stand raw
+        lines = "".join(json.dumps(msgspec.to_builtins(record)) + "\n" for record in records).encode()
+    sys.stdout.buffer.write(lines)
+
+
+def _print_lines(records: Sequence[Record]) -> None:
+    for record in records:
+        usage = record.usage
+        values = (
+            time.strftime("%m-%d %H:%M:%S", time.localtime(record.time)),
+            record.id[:8],
+            record.conversation[:12] or None,
+            record.model or None,
+            record.status,
+            record.tokens_in or None,
+            record.tokens_out or None,
+            percent(record.tokens_out / record.usable if record.usable else None),
+            percent(usage.cached / usage.input if usage and usage.input else None),
+            _story(record),
+        )
+        print(_line([cell(value) for value in values]))
+
+
+def _line(cells: Sequence[str]) -> str:
+    return line(cells, list(COLUMNS.values()), {4, 5, 6, 7, 8})
+
+
+def _story(record: Record) -> str:
+    reasons = Counter(edit.reason for edit in record.edits)
+    parts = [
+        record.outcome + (f" ({record.reason})" if record.reason else ""),
+        record.outcome == "passed" and f"{record.method} {record.path}",
+        record.shadow and "shadow",
+        record.counting and "count only",
+        ", ".join(f"{count} {reason}" for reason, count in reasons.most_common()),
+        record.judge and record.judge.outcome != "off" and f"judge {record.judge.outcome}",
+        record.overflows and f"overflowed {record.overflows}x",
+        record.cache_miss and f"cache miss: {record.cache_miss}",
+        *(f"{regret.kind} after {regret.reason}" for regret in record.regrets),
+        *record.warnings,
+    ]
+    return "; ".join(part for part in parts if isinstance(part, str) and part)

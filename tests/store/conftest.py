@@ -1,0 +1,1 @@
+from tests.store.fixtures import opened, settings, store, wait  # noqa: F401
