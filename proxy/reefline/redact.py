@@ -1,6 +1,6 @@
 """Takes secrets out of text that is about to leave the machine or reach a file.
 
-Each rule is a pattern whose group `s` is the secret. Quotes and escapes around a secret stay, so a JSON string stays
+Each rule is a pattern whose one group that takes part is the secret. Quotes and escapes around a secret stay, so a JSON string stays
 one. Time is linear: a repeat is either bounded, or consumes what it scans, or can start only where a run starts.
 """
 
@@ -28,6 +28,7 @@ _KNOWN_SHAPES = {
 }
 
 _SECRET_NAME = (
+    r"(?i:(?=[stpcademl_k]))"  # the names' first letters: most places fail here, and quickly
     r"(?i:secret|token|pass(?:word|wd|phrase)|credentials?|(?<=[_.-])(?:pass|pwd|pw|auth|pat|dsn)|(?<=;)pwd"
     r"|(?:api|access|account|private|signing|encryption|master|license|client|subscription|auth)[_ -]?key"
     r"|(?-i:_KEY)|(?<=[?&])(?:key|sig)|(?<=-)signature)(?i:[_-]?(?:key|base|data|value|prod|dev|\d{1,2})){0,2}"
@@ -37,24 +38,27 @@ _IS = rf"(?:{_QUOTE})?\]?(?::[ ]?str)?[ \t]{{0,40}}(?:=>|:=|=(?!=)|:(?!:))[ \t]{
 _ESCAPE = r"""\\++[^\s"'\\nrt]"""  # a backslash inside a value, but not one that ends a line or a string
 _WORD = rf"""(?:[^\s"'`\\]++|{_ESCAPE})++"""
 _CODE = r"(?:(?i:none|null|nil|true|false|str|string|int|await|new)(?![^\s,;)}])|[{\[]|(?<= )[\w.]{1,60}[(\[])"
+_VALUES = {
+    "in double quotes": rf"""{_IS}\\{{0,3}}"((?:[^"\\\r\n]++|{_ESCAPE})++)""",
+    "in single quotes": rf"""{_IS}\\{{0,3}}'((?:[^'"\\\r\n]++|{_ESCAPE})++)""",
+    "bare": rf"{_IS}(?!{_CODE})({_WORD})",
+    "in an XML element": r">([^<>\r\n]{1,300}+)</",
+}
 
 _RULES = {
     "private key": r"-----BEGIN[A-Z0-9 ]{0,30}PRIVATE KEY[A-Z ]{0,10}-----"
-    r"""(?P<s>(?:[^"\\-]++|\\.|-(?!----))++)""",
+    r"""((?:[^"\\-]++|\\.|-(?!----))++)""",
     "a line from the middle of a private key": r"(?<![\w+/])(?=[A-Za-z0-9+/]{64,76}(?![\w+/=]))"
-    r"(?=[^A-Z]{0,20}[A-Z][^A-Z]{0,20}[A-Z])(?=[^a-z]{0,30}[a-z])(?=\D{0,63}\d)(?P<s>[A-Za-z0-9+/]++)",
-    "known shape": rf"{_START}(?P<s>{'|'.join(_KNOWN_SHAPES.values())})",
-    "authorization header": rf"(?i:authorization){_IS}(?:{_QUOTE})?(?:[A-Za-z]{{3,10}} )?(?P<s>{_WORD})",
-    "bearer token": r"(?i:bearer) (?=[A-Za-z]{0,19}[\d_.~+/=-][\w]|[A-Za-z]{20})(?P<s>[\w.~+/=-]{8,})",
-    "cookie header": rf"""(?i:cookie)(?:{_QUOTE})?: ?(?:{_QUOTE})?(?P<s>[\w.-]{{1,80}}=[^\r\n"'\\]++)""",
-    "password in a URL": r"""://[^\s/:@"'\\]{0,200}+:(?P<s>[^\s/"'\\]{1,300})@""",
-    "webhook": r"(?:hooks\.slack\.com/services|discord(?:app)?\.com/api/webhooks)/(?P<s>[\w/-]++)",
-    "user and password flag": rf"""(?<!\S)(?:-u|--user)[ =](?:{_QUOTE})?[\w.@-]{{1,80}}:(?!\d+\s)(?P<s>{_WORD})""",
-    "flag": rf"--[a-z-]{{0,20}}(?:password|token|secret|api-key) (?:{_QUOTE})?(?!-)(?P<s>{_WORD})",
-    "value in double quotes": rf"""{_SECRET_NAME}{_IS}\\{{0,3}}"(?P<s>(?:[^"\\\r\n]++|{_ESCAPE})++)""",
-    "value in single quotes": rf"""{_SECRET_NAME}{_IS}\\{{0,3}}'(?P<s>(?:[^'"\\\r\n]++|{_ESCAPE})++)""",
-    "bare value": rf"{_SECRET_NAME}{_IS}(?!{_CODE})(?P<s>{_WORD})",
-    "XML element": rf"{_SECRET_NAME}>(?P<s>[^<>\r\n]{{1,300}}+)</",
+    r"(?=[^A-Z]{0,20}[A-Z][^A-Z]{0,20}[A-Z])(?=[^a-z]{0,30}[a-z])(?=\D{0,63}\d)([A-Za-z0-9+/]++)",
+    "known shape": rf"{_START}({'|'.join(_KNOWN_SHAPES.values())})",
+    "authorization header": rf"(?i:authorization){_IS}(?:{_QUOTE})?(?:[A-Za-z]{{3,10}} )?({_WORD})",
+    "bearer token": r"(?i:bearer) (?=[A-Za-z]{0,19}[\d_.~+/=-][\w]|[A-Za-z]{20})([\w.~+/=-]{8,})",
+    "cookie header": rf"""(?i:cookie)(?:{_QUOTE})?: ?(?:{_QUOTE})?([\w.-]{{1,80}}=[^\r\n"'\\]++)""",
+    "password in a URL": r"""://[^\s/:@"'\\]{0,200}+:([^\s/"'\\]{1,300})@""",
+    "webhook": r"(?:hooks\.slack\.com/services|discord(?:app)?\.com/api/webhooks)/([\w/-]++)",
+    "user and password flag": rf"""(?<!\S)(?:-u|--user)[ =](?:{_QUOTE})?[\w.@-]{{1,80}}:(?!\d+\s)({_WORD})""",
+    "flag": rf"--[a-z-]{{0,20}}(?:password|token|secret|api-key) (?:{_QUOTE})?(?!-)({_WORD})",
+    "named value": rf"{_SECRET_NAME}(?:{'|'.join(_VALUES.values())})",
 }
 
 
@@ -71,4 +75,5 @@ def _patterns() -> list[re.Pattern[str]]:
 
 
 def _masked(found: re.Match[str]) -> str:
-    return found.string[found.start() : found.start("s")] + MASK + found.string[found.end("s") : found.end()]
+    start, end = found.span(found.lastindex or 0)
+    return found.string[found.start() : start] + MASK + found.string[end : found.end()]

@@ -2,7 +2,6 @@
 
 import argparse
 import asyncio
-import logging
 import socket
 import sys
 
@@ -10,14 +9,13 @@ import msgspec
 
 from reefline.cli.options import JUDGE, add_json, add_settings
 from reefline.errors import ReeflineError
-from reefline.judge import Probe, probe
+from reefline.judge import Probe, probe, runtimes
+from reefline.judge.local import LocalLaya
 from reefline.judge.profiles import PATH
-from reefline.judge.sources import local_laya, read_key
+from reefline.judge.sources import read_key
 from reefline.settings import Settings
 from reefline.store import open_store
 from reefline.terminal import printable
-
-log = logging.getLogger("reefline")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -29,39 +27,39 @@ def configure(parser: argparse.ArgumentParser) -> None:
     about = f"Offer local Laya to other programs, at {PATH} on loopback"
     serving = actions.add_parser("serve", help=about, description=f"{about}.", allow_abbrev=False)
     serving.add_argument("--port", type=int, default=8485, help="Port to listen on; 0 takes a free one (default 8485)")
-    add_settings(serving, "judge", "judge_model", "judge_key_env")
+    add_settings(serving, "judge_model", "judge_key_env")
 
 
 def run(arguments: argparse.Namespace, settings: Settings) -> int:
-    logging.basicConfig(format="%(message)s")
     if arguments.action == "serve":
-        log.setLevel(logging.INFO)
         asyncio.run(_serve(settings, arguments.port))
         return 0
-    # Progress is shown, but not the outcome, which is printed below.
-    log.setLevel(logging.INFO)
-    log.addFilter(lambda record: "B/s" in record.getMessage())
     result = asyncio.run(_probe(settings))
     if arguments.json:
         print(msgspec.json.encode(result).decode())
     elif result.ok:
         print(printable(f"Ready: {result.detail} answered in {result.latency_ms:.0f} ms"))
     else:
-        print(printable(f"Not ready: {result.detail}"), file=sys.stderr)
+        _note(f"Not ready: {result.detail}")
     return 0 if result.ok else 1
+
+
+def _note(words: str) -> None:
+    print(printable(words), file=sys.stderr)
 
 
 async def _probe(settings: Settings) -> Probe:
     store = open_store(settings)
     try:
-        return await probe(settings, store, quiet=False)
+        return await probe(settings, store, _note)
     finally:
         await store.close()
 
 
 async def _serve(settings: Settings, port: int) -> None:
-    laya = local_laya("laya", settings.judge_model, log.info)
-    assert laya
+    runtime = runtimes.for_judge("laya")
+    assert runtime
+    laya = LocalLaya(runtime, runtimes.checkpoint(settings.judge_model), _note)
     key = read_key(settings)
     try:
         listener = socket.create_server(("127.0.0.1", port))
@@ -74,5 +72,5 @@ async def _serve(settings: Settings, port: int) -> None:
         await asyncio.Event().wait()
 
     with listener:
-        log.info("Loading %s on %s", printable(laya.model), laya.runtime)
+        _note(f"Loading {laya.model} on {runtime}")
         await laya.run(listener, key, announce)

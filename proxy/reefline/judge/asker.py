@@ -23,7 +23,7 @@ Question = asyncio.Task[JudgeError | None]
 
 class Asker:
     def __init__(self, supervisor: Supervisor, deadline: float) -> None:
-        self._supervisor = supervisor
+        self.supervisor = supervisor
         self._cap = supervisor.source.cap
         self._deadline = deadline
         self._answers: OrderedDict[str, float | None] = OrderedDict()  # None: the evidence does not fit
@@ -41,13 +41,13 @@ class Asker:
         older = [(key, c) for key, c in self._backlog.items() if key not in fresh]
         self._backlog = fresh | dict(older[: _BACKLOG - len(fresh)])
         if fresh:
-            self._supervisor.wanted.set()
+            self.supervisor.wanted.set()
             self._stirred.set()
 
     async def work_ahead(self) -> None:
         """One question at a time, and none while a request is waiting. Half of a daily cap is left for those."""
         while True:
-            await self._supervisor.ready.wait()
+            await self.supervisor.ready.wait()
             if self._consulting or not self._backlog or (self._cap and self._cap.left <= self._cap.limit / 2):
                 self._stirred.clear()
                 await self._stirred.wait()
@@ -64,7 +64,7 @@ class Asker:
         report = Consultation("answered", cached=sum(self._answers.get(key) is not None for key in keys))
         if new:
             self._consulting += 1
-            self._supervisor.wanted.set()
+            self.supervisor.wanted.set()
             try:
                 await self._ask_in_time(new, report)
             finally:
@@ -82,7 +82,7 @@ class Asker:
         return sure, report
 
     async def _ask_in_time(self, new: list[Candidate], report: Consultation) -> None:
-        supervisor, answered_before = self._supervisor, self._answered
+        supervisor, answered_before = self.supervisor, self._answered
         questions: list[Question] = []
         late, asked_at = False, float("inf")
         try:
@@ -100,13 +100,13 @@ class Asker:
             supervisor.fail(Unavailable(f"the judge gave no answer within the deadline of {self._deadline:g} s"))
 
     async def _until_done_or_down(self, questions: list[Question]) -> None:
-        down = self._supervisor.down
+        down = self.supervisor.down
         assert down
         for question in questions:
             await asyncio.wait((question, down), return_when=asyncio.FIRST_COMPLETED)
 
     def _outcome(self, new: list[Candidate], questions: list[Question], late: bool) -> tuple[str, str]:
-        supervisor = self._supervisor
+        supervisor = self.supervisor
         got = sum(self._answers.get(candidate.key) is not None for candidate in new)
         errors = [str(q.result()) for q in questions if q.done() and not q.cancelled() and q.result()]
         if got == len(new):
@@ -140,7 +140,7 @@ class Asker:
             if candidate.key in self._answers:
                 return None
             try:
-                self._remember(candidate.key, await self._supervisor.rank(candidate))
+                self._remember(candidate.key, await self.supervisor.rank(candidate))
             except JudgeError as error:
                 if isinstance(error, TooLong):
                     self._remember(candidate.key, None)

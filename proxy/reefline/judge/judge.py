@@ -1,20 +1,21 @@
-"""What the rest of Reefline sees of the judge."""
+"""What the rest of Reefline sees of the judge. The machinery behind it is imported only when there is a judge."""
 
 import asyncio
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
-from reefline.judge.asker import Asker
-from reefline.judge.runtimes import install_command
-from reefline.judge.sources import source_for
-from reefline.judge.supervisor import State, Supervisor
+from reefline.judge import runtimes
 from reefline.record import Consultation
 from reefline.settings import Settings
 from reefline.store.base import Store
 from reefline_rules.plan import Candidate
+
+if TYPE_CHECKING:
+    from reefline.judge.asker import Asker
 
 log = logging.getLogger("reefline")
 
@@ -23,7 +24,7 @@ _PROGRESS_EVERY_S = 3.0
 
 class JudgeStatus(Struct):
     kind: str  # off, laya-mlx, laya-torch, jev, nimble, ollama or server
-    state: State
+    state: str  # off, loading, ready or failed
     detail: str = ""
     latency_ms: float | None = None  # of the last answer
 
@@ -36,34 +37,38 @@ class Probe(Struct):
 
 
 class Judge:
-    """Raises `SettingsError` for a set-up that cannot work. With `quiet`, it logs nothing."""
+    """Raises `SettingsError` for a set-up that cannot work.
 
-    def __init__(self, settings: Settings, store: Store, quiet: bool = False) -> None:
+    With `quiet`, it logs nothing. `progress` is told how a download is going, in place of the log.
+    """
+
+    def __init__(
+        self, settings: Settings, store: Store, quiet: bool = False, progress: Callable[[str], None] | None = None
+    ) -> None:
         self._quiet = quiet
+        self._show_progress = progress or (lambda words: self._say(logging.INFO, f"Judge: {words}"))
         self._next_progress = 0.0
         self._tasks: list[asyncio.Task[None]] = []
         self._closed = False
-        source = source_for(settings, store, self._progress)
-        self._supervisor = Supervisor(source, self._say) if source else None
-        self._asker = Asker(self._supervisor, settings.judge_deadline) if self._supervisor else None
-        self.enabled = source is not None
-        if source:
-            self._about = source.name + (f", at most {source.cap.limit} calls a day" if source.cap else "")
-        elif settings.judge == "off":
-            self._about = "off; the rules work alone"
+        self._asker: Asker | None = None
+        runtime = runtimes.for_judge(settings.judge)
+        self.enabled = bool(runtime) or settings.judge not in ("auto", "off")
+        if self.enabled:
+            self._asker = self._assemble(settings, store, runtime)
+            self._about = self._asker.supervisor.source.name
         else:
-            self._about = f"no Laya runtime, so the rules work alone. To add one: {install_command()}"
+            self._about = "off; the rules work alone" if settings.judge == "off" else runtimes.why_none()
         self.banner = f"Judge: {self._about}"
 
     async def start(self) -> None:
         """Returns at once. Loading goes on in the background."""
-        if self._supervisor and self._asker and not self._tasks and not self._closed:
-            self._tasks = [asyncio.create_task(self._asker.work_ahead()), asyncio.create_task(self._supervisor.run())]
+        if self._asker and not self._tasks and not self._closed:
+            self._tasks = [asyncio.create_task(job) for job in (self._asker.work_ahead(), self._asker.supervisor.run())]
 
     async def close(self) -> None:
         self._closed = self._quiet = True
-        if self._supervisor:
-            self._supervisor.stop()
+        if self._asker:
+            self._asker.supervisor.stop()
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
@@ -71,13 +76,14 @@ class Judge:
     async def settled(self) -> JudgeStatus:
         """Wait, with no deadline, until the judge has loaded or failed."""
         await self.start()
-        if self._supervisor:
-            await self._supervisor.settled.wait()
+        if self._asker:
+            await self._asker.supervisor.settled.wait()
         return self.status()
 
     def status(self) -> JudgeStatus:
-        if not (supervisor := self._supervisor):
+        if not self._asker:
             return JudgeStatus("off", "off", self._about)
+        supervisor = self._asker.supervisor
         detail = self._about + (f": {supervisor.detail}" if supervisor.detail else "")
         return JudgeStatus(supervisor.source.kind, supervisor.state, detail, supervisor.latency_ms)
 
@@ -93,21 +99,31 @@ class Judge:
         await self.start()
         return await self._asker.consult(candidates)
 
+    def _assemble(self, settings: Settings, store: Store, runtime: str | None) -> "Asker":
+        from reefline.judge import asker, local, sources, supervisor
+
+        source: sources.Source
+        if runtime:
+            source = sources.Local(local.LocalLaya(runtime, runtimes.checkpoint(settings.judge_model), self._progress))
+        else:
+            source = sources.Remote(settings, store)
+        return asker.Asker(supervisor.Supervisor(source, self._say), settings.judge_deadline)
+
     def _progress(self, words: str) -> None:
-        if self._supervisor and self._supervisor.state != "ready":
-            self._supervisor.detail = words
+        if self._asker and self._asker.supervisor.state != "ready":
+            self._asker.supervisor.detail = words
             if time.monotonic() >= self._next_progress:
                 self._next_progress = time.monotonic() + _PROGRESS_EVERY_S
-                self._say(logging.INFO, f"Judge: {words}")
+                self._show_progress(words)
 
     def _say(self, level: int, message: str) -> None:
         if not self._quiet:
             log.log(level, "%s", message)
 
 
-async def probe(settings: Settings, store: Store, quiet: bool = True) -> Probe:
+async def probe(settings: Settings, store: Store, progress: Callable[[str], None] | None = None) -> Probe:
     """Run the readiness check, loading local Laya first. With no judge, `ok` is false and `kind` is `off`."""
-    judge = Judge(settings, store, quiet)
+    judge = Judge(settings, store, quiet=True, progress=progress)
     try:
         status = await judge.settled()
     finally:

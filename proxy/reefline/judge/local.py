@@ -33,7 +33,8 @@ _SET = {
     "TQDM_POSITION": "-1",  # the hub draws its progress bars although stderr is a pipe
     "PYTHONIOENCODING": "utf-8",
 }
-_BAR = re.compile(r"\|[^|]*\||\x1b\[[0-9;]*[A-Za-z]")
+_DOWNLOADED = re.compile(r"\| *([\d.]+[kMG]?B) / *([\d.]+[kMG]?B)")
+_DRAWING = re.compile(r"\| *\d|\x1b")  # the hub's other bars, and its cursor movements
 
 
 def environment(environ: Mapping[str, str]) -> dict[str, str]:
@@ -88,11 +89,10 @@ class LocalLaya:
         self._last_words = ""
         while chunk := await child.stderr.read(1 << 16):
             for line in chunk.decode(errors="replace").splitlines():
-                words = printable(redact(" ".join(_BAR.sub(" ", line).split())))[:400]
-                if "B/s" in words:
-                    self.progress(words)
-                elif words:
-                    self._last_words = f": {words}"
+                if sizes := _DOWNLOADED.search(line):
+                    self.progress(f"downloading the weights, {sizes[1]} of {sizes[2]}")
+                elif line.strip() and not _DRAWING.search(line):
+                    self._last_words = f": {printable(redact(line.strip()))[:400]}"
         await child.wait()
 
 

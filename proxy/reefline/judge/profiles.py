@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from ipaddress import ip_address
 from urllib.parse import urlsplit
 
 PATH = "/v1/systemone"
@@ -66,11 +65,3 @@ def profile_for(url: str, model: str | None = None) -> Profile:
 def endpoint(url: str) -> str:
     """The URL to post to, from one that ends at the host, at `/v1` or at the whole path."""
     return url.rstrip("/").removesuffix(PATH).removesuffix("/v1") + PATH
-
-
-def on_loopback(url: str) -> bool:
-    try:
-        host = urlsplit(url).hostname or ""
-        return host == "localhost" or ip_address(host).is_loopback
-    except ValueError:
-        return False

@@ -15,7 +15,7 @@ READINESS = "Task: fix the test\nCall: ls\nOutput: a.py\nLater: reading a.py"
 
 # Each part's label and its share of the room. What a short part leaves goes to the others.
 _PARTS = {"task": ("Task", 3), "call": ("Call", 2), "excerpt": ("Output", 5), "after": ("Later", 3)}
-_MOST_READ = 12_000  # characters of a part; this bounds the time spent on redaction
+_MOST_READ = 6_000  # characters of a part; this bounds the time spent on redaction
 _GAP = b" [...] "
 
 

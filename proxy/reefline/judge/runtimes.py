@@ -27,15 +27,22 @@ def choose(judge: str, present: Collection[str], apple_silicon: bool) -> str | N
     return next((runtime for runtime in order if runtime in present), None)
 
 
+def for_judge(judge: str) -> str | None:
+    """The runtime that this value of the setting takes here, if any. For `laya` there has to be one."""
+    runtime = choose(judge, installed(), on_apple_silicon()) if judge in ("auto", "laya") else None
+    if judge == "laya" and not runtime:
+        raise SettingsError(f"no Laya runtime is installed. Run: {install_command()}")
+    return runtime
+
+
+def why_none() -> str:
+    cause = "MLX is too slow on this CPU" if installed() else "no Laya runtime"
+    return f"{cause}, so the rules work alone. To add Laya: {install_command()}"
+
+
 def install_command() -> str:
-    pip = f"{shlex.quote(sys.executable)} -m pip install"
-    if on_apple_silicon():
-        return f"{pip} laya-mlx"
-    checkout = Path(__file__).parents[3]
-    in_checkout = (checkout / "proxy" / "reefline").is_dir()
-    laya = "-e " + shlex.quote(f"{checkout}[laya]") if in_checkout else "laya"
-    note = " (install torch's CPU build first to avoid gigabytes of CUDA)" if sys.platform == "linux" else ""
-    return f"{pip} torch==2.13.0 {laya}{note}"
+    package = "laya-mlx" if on_apple_silicon() else "laya"
+    return f"{shlex.quote(sys.executable)} -m pip install {package}"
 
 
 def checkpoint(model: str | None) -> str:

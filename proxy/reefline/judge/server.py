@@ -12,7 +12,8 @@ from aiohttp import web
 from msgspec import Meta, Struct
 
 from reefline.judge.errors import TooLong
-from reefline.judge.profiles import PATH, on_loopback
+from reefline.judge.profiles import PATH
+from reefline.network import is_loopback
 
 _LARGEST_REQUEST = 2 << 20
 _MOST_CHARACTERS = 50_000  # far more than any checkpoint reads; more is refused without being tokenised
@@ -27,7 +28,7 @@ def application(agent: Any, worker: Executor, key: str) -> web.Application:
     """`worker` has one thread, and takes one question at a time: a caller that leaves costs at most one pass."""
 
     async def system_one(request: web.Request) -> web.Response:
-        if "Origin" in request.headers or not on_loopback(f"//{request.host}"):
+        if "Origin" in request.headers or not is_loopback(request.host.rsplit(":", 1)[0]):
             return _error(403, "forbidden", "this server is for programs on this machine, not for web pages")
         given = request.headers.get("Authorization", "").encode(errors="replace")
         if key and not hmac.compare_digest(given, f"Bearer {key}".encode()):

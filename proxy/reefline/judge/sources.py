@@ -9,11 +9,10 @@ from urllib.parse import urlsplit
 
 from reefline import network
 from reefline.errors import SettingsError
-from reefline.judge import runtimes
 from reefline.judge.cap import DailyCap
 from reefline.judge.client import Client, Server, connect
 from reefline.judge.local import LocalLaya
-from reefline.judge.profiles import LAYA, PATH, endpoint, on_loopback, profile_for
+from reefline.judge.profiles import LAYA, PATH, endpoint, profile_for
 from reefline.settings import Settings
 from reefline.store.base import Store
 
@@ -57,36 +56,22 @@ class Remote:
         key = read_key(settings)
         if profile.host and address.hostname == profile.host and not (key and address.scheme == "https"):
             raise SettingsError(f"{profile.name} needs an https:// URL, and its key in {settings.judge_key_env}")
-        nearby = on_loopback(url)
+        # A server on this machine costs nothing to ask, unless the user says otherwise by setting a cap.
+        free = network.is_loopback(address.hostname or "") and not profile.host
         cap_is_set = "judge_daily_cap" in settings.explicit or settings.judge_daily_cap != Settings().judge_daily_cap
-        capped = not nearby or profile.host or cap_is_set
-        self.cap = DailyCap(store, settings.judge_daily_cap) if capped else None
+        self.cap = DailyCap(store, settings.judge_daily_cap) if cap_is_set or not free else None
         model = settings.judge_model or profile.model
-        proxy = None if nearby else network.proxy_for(url)
-        self._server = Server(endpoint(url), profile, model, key, self.cap, proxy, network.tls(settings))
+        self._server = Server(
+            endpoint(url), profile, model, key, self.cap, network.proxy_for(url), network.tls(settings)
+        )
         self.kind = "server" if profile is LAYA else profile.name.lower()
         self.name = f"{model} at {address.scheme}://{address.netloc}"
+        if self.cap:
+            self.name += f", at most {self.cap.limit} calls a day"
 
     async def run(self, use: Use) -> None:
         async with connect(self._server) as client:
             await use(client)
-
-
-def source_for(settings: Settings, store: Store, progress: Callable[[str], None]) -> Source | None:
-    if settings.judge == "off":
-        return None
-    if settings.judge not in ("auto", "laya"):
-        return Remote(settings, store)
-    laya = local_laya(settings.judge, settings.judge_model, progress)
-    return Local(laya) if laya else None
-
-
-def local_laya(judge: str, model: str | None, progress: Callable[[str], None]) -> LocalLaya | None:
-    """None if `auto` finds no runtime. For `laya` that is an error."""
-    runtime = runtimes.choose(judge, runtimes.installed(), runtimes.on_apple_silicon())
-    if not runtime and judge == "laya":
-        raise SettingsError(f"judge is laya, but no Laya runtime is installed. Run: {runtimes.install_command()}")
-    return LocalLaya(runtime, runtimes.checkpoint(model), progress) if runtime else None
 
 
 def read_key(settings: Settings) -> str:

@@ -17,7 +17,7 @@ from reefline.judge.errors import Capped, JudgeError, TooLong, Unavailable
 from reefline.judge.sources import Local, Source
 from reefline_rules.plan import Candidate
 
-State = Literal["off", "loading", "ready", "failed"]
+State = Literal["loading", "ready", "failed"]
 
 FIRST_PAUSE_S = 1.0
 LONGEST_PAUSE_S = 300.0
