@@ -26,7 +26,7 @@ class Overflow(NamedTuple):
 
 
 _LONGEST = 2000
-_SMALLEST_WINDOW = 128
+_SMALLEST_WINDOW = 200
 
 
 def _any(*phrases: str) -> re.Pattern[str]:
@@ -52,6 +52,8 @@ _PLAIN = [
         (r"\b[A-Za-z][\w.]{0,40}-[\w.-]{0,60}\d[\w.-]*", " "),  # model names and ids hold digits that are no figures
         (r"(?<=[a-z])(?=[A-Z][a-z])|[_\s`\"\\*]+|'(?!s\b)", " "),
         (r"(?i)\bmax(?: (?:new|output|completion|gen))? tokens(?: to sample)?\b|\b(?:n|num) predict\b", "maxout"),
+        (r"(?i)\bmaximum tokens (?:you requested|value)", "maxout"),
+        (r"(?<=\d{3})\.0\b", ""),
         (r" +", " "),
     )
 ]
@@ -63,9 +65,10 @@ _WINDOW = (
     r"|sequence length|model'?s? max(?:imum)? length)"
 )
 _EXCESS = (
-    r"(?:exceed|too (?:long|large|big|many|much)|(?:long|larg|great|bigg|high)er than|more than|overflow|beyond"
-    r"|\bover (?:the|limit|max)|\bfull\b|reached|reduce|shorten|(?:not|n't|cannot) fit|(?:less|fewer) than|at most"
-    r"|up to \d|only (?:supports?|accepts?|allows?)|must be <|\d\)? (?:tokens )?>|out of range|surpass|\bbut\b|however)"
+    r"(?:exceed|too (?:long|lengthy|large|big|many|much)|(?:long|larg|great|bigg|high)er than|more than|overflow|beyond"
+    r"|\b(?:over|above|full|hit)\b|reached|reduce|shorten|(?:not|n't|cannot) fit|(?:less|fewer) than|at most"
+    r"|up to \d|only (?:supports?|accepts?|allows?)|must be <|\d\)? (?:tokens )?>|out of range|surpass|not enough"
+    r"|(?:\bbut|however|you requested)\b[^.]{0,50}\d{4}|token limit is \d)"
 )
 
 # Said of nothing but the window, so these count even where a gateway has wrapped them in a rate limit's status.
@@ -74,79 +77,91 @@ _CERTAIN = _any(
     r"(?:prompt|input) (?:is )?too long|max prompt tokens exceeded",
 )
 _RATIONED = _any(
-    r"rate.?limit|too many requests|quota|throttl|\b[io]?[tr]p[mdh]\b|(?:per|/) ?(?:min|sec|hour|day|week|month)",
+    r"rate.?limit|too many requests|quota|throttl|\b[io]?[tr]p[mdh]\b|(?:per|/)[ -]?(?:min|sec|hour|day|week|month)",
     r"daily|hourly|weekly|monthly|credits?\b|billing|balance|afford|\bbudget (?:has|exceeded)|usage limit|concurren",
-    r"overloaded|please wait|again (?:later|in \d)|timed? ?out|deadline|out of memory|限流|频率|额度|余额|配额|每分钟",
+    r"(?:have|has|'ve) used|(?:this|current|the) period|(?:organi[sz]ation|account|project|key|team) (?:has )?exceed",
+    r"overloaded|please wait|again (?:later|in \d)|timed? ?out|deadline|memory|unavailable",
+    r"限流|频率|额度|余额|配额|每分钟",
 )
-_NOT_ABOUT_SIZE = frozenset({401, 402, 403, 404, 408, 429, 504, 529})
+_NOT_ABOUT_SIZE = frozenset({401, 402, 403, 404, 408, 429, 503, 504, 529})
 # One part of the request is too large, whatever the size of the rest.
 _ONE_FIELD = _any(
     r"string (?:too long|above max|should have at most)|headers? (?:fields? )?(?:is |are )?too|uri too",
     r"\b(?:name|id|description|schema|stop|metadata|user|url|key|grammar|enum|tools|functions)\b"
-    r"(?: length| array)? ?:? (?:is |are |array |list )?(?:too |exceed|must |should |cannot |may not )",
+    r"(?: length| array)? ?:? (?:is |are |array |list )?(?:too |longer|exceed|must |should |cannot |may not )",
     r"too many (?:tools|functions|stop|states)|number of (?:tools|functions)",
     r"\b(?:image|file|pdf|audio|video)(?: file)?(?: size)?(?: \([^)]{0,30}\))? (?:is )?(?:too (?:large|big)|exceeds)",
 )
 _ABOUT_OUTPUT = _any(r"maxout|(?:output|completion|response|reasoning|thinking|budget) (?:tokens?|length|limit|budget)")
-_ABOUT_INPUT = _any(r"prompt|input|messages|conversation|history|total|\+|got -\d|输入")
+_ABOUT_INPUT = _any(r"prompt|input|messages|conversation|history|total|in (?:the )?request|\+|got -\d|输入")
 # Each row is a set of signs that together mean too many tokens.
 _TOO_MANY_TOKENS = [
     tuple(map(_any, signs))
     for signs in (
         (_WINDOW, _EXCESS),
         (rf"\b{_INPUT}\b", r"\btokens\b|token (?:count|limit|length|number|size)|(?:input|prompt) token", _EXCESS),
-        (rf"\b(?:{_INPUT}|context)(?: (?:length|size|you sent|provided))?(?: (?:is|are|was))?(?: \w+)? too long",),
+        (rf"\b(?:{_INPUT}|context|sequence)(?: \w+){{0,3}}(?<!took)(?<!takes) too (?:long(?! in)|lengthy)",),
         (r"(?:prompt|input|messages?|conversation|context)(?: is| was)? too (?:large|big)",),
         (
             r"(?:prompt|input|conversation|messages?) (?:length|len\b|exceed)|length of (?:the )?(?:prompt|input)",
             _EXCESS,
         ),
+        (r"(?:request|current) length (?:is |\()?\d|(?:input|prompt) limit|token count", _EXCESS),
+        (rf"\b{_INPUT}\b", r"\d{4} tokens", r"model|max|limit", r"\b\d{4,9}\b\D{1,80}\b\d{4}"),
         (r"too many (?:\w+ ){0,2}tokens|tokens? limit (?:\w+ ){0,2}(?:exceeded|reached)|exceed.{0,40} tokens? limit",),
         (r"exceed.{0,30} (?:max|maximum|limit|allowed).{0,30} tokens|tokens.{0,30} exceed.{0,30} (?:max|limit)",),
         (r"context (?:is )?(?:overflow|full|exceeded)|(?:exceeds?|overflows?|out of) (?:\w+ ){0,2}context\b",),
         (r"range of (?:input|prompt) length|reduce the length of the|maxout must be at least 1, got -\d",),
-        (r"上下文|输入|提示|消息|对话|prompt|token|长度", r"超[过出长限]|[过太]长"),
+        (r"上下文|输入|提示|消息|对话|prompt|token|长度", r"超[过過出长長限]|[过過太][长長]"),
         (r"コンテキスト|入力|プロンプト|トークン", r"超え|超過|長すぎ"),
     )
 ]
 _TOO_MANY_BYTES = _any(
     r"(?:request|payload|body|entity|content)(?: size| length)?(?: is| was)? too (?:large|big)",
     r"(?:request|payload|body) (?:size|body|length|exceed).{0,60}(?:exceed|limit|max|larger|too large)",
+    r"(?:exceed|limit).{0,30} (?:request|payload) (?:body|size)|prompt: expected max length",
     r"too (?:many|much) (?:\w+ ){0,2}(?:images|media|documents|bytes|messages)|many-image",
     r"(?:at most|maximum of|up to|more than) \d+ (?:images?|pdf pages|messages)|number of (?:images|messages)",
     r"\b(?:messages|input) ?: array too long|请求体.{0,10}(?:过大|超)",
 )
+_IN_TOKENS = _any("token|input limit", _WINDOW)
 _OTHER_UNIT = _any(r"\d ?(?:bytes|[kmg]i?b\b|char)")
 _BYTE_COUNT = re.compile(r"(?<![\d.])(\d{1,12}(?:\.\d{1,3})?) ?(bytes|[km](?=i?b\b))")
 _BYTE_UNITS = {"bytes": 1, "k": 1000, "m": 1_000_000}
 
 # What each number stands for. The first phrase to claim a number keeps it. `part`s add up to the input, `total` has the
-# output in it, and `count` is the input unless a better figure says otherwise.
+# output in it, `count` is the input unless a better figure says otherwise, and `skip` is none of our business.
 _LINK = r"(?: (?:tokens?|length|size|count|is|of|was|are|only|allowed|set to|about))*[ :=(\[]*"
 _FIGURES = [
     re.compile(re.sub(r"\{([a-z]+)(\d?)\}", r"(?<![\\d.])(?P<\1\2>\\d{1,9})(?!\\w|\\.\\d)", phrase), re.ASCII)
     for phrase in (
         r"(?:at least|\bby|bound for|value=|code[ :=]*|status[ :=]*|error[ :(]*|http|\bid[ :=]*|\bpos|-) ?{skip}",
         r"{skip} ?(?:bytes|char|[kmg]i?b\b|tokens? (?:over|too many|more than))",
+        r"(?:input|prompt) (?:and|plus|\+) [^\d]{0,30}\({total}\)",
         r"{part} \+ {output} (?:= \d+ )?> {window}",
         r"{output} > {window} - {part}",
         r"\[\d, ?{window}\]",
         r"n keep" + _LINK + "{skip}",
-        r"{output} (?:tokens? )?(?:in|for|from|of) (?:the |your )?(?:completion|output)",
+        r"(?:exceeds?|than) (?:the )?(?:model'?s? )?maxout" + _LINK + "{window}",
+        r"{output} (?:tokens? )?(?:reserved )?(?:in|for|from|of) (?:the |your )?(?:completion|output)",
         r"(?<!model's )(?<!model )\bmaxout(?: is too large)?" + _LINK + "{output}",
-        r"(?:(?<!max )(?:output|completion|new) (?:tokens?|length)|(?:output|completion) ?[:=(])" + _LINK + "{output}",
+        r"(?:(?<!max )(?:output|completion|generation|new) (?:tokens?|length)|(?:output|completion) ?[:=(]|generating)"
+        + _LINK
+        + "{output}",
         r"{output} (?:maxout|(?:output|completion) tokens)",
         r"{part} (?:tokens? )?(?:in|of|from) (?:the |your )?(?:\w+ )?(?:messages?|prompt|input|functions|tools)",
+        r"(?=(?:4[0-2]\d|50\d|2013)\b){skip}",  # statuses, and MiniMax's code
         _WINDOW + r"(?: (?:of|for) (?:this|the) model)?" + _LINK + "{window}",
-        r"(?:\blimit|\bmax(?:imum)?|\ballowed|at most|up to|(?:less|fewer) than(?: or equal to)?|<=|>=?|more than"
+        r"(?:\blimit|\bmax(?:imum)?|\ballowed|at most|up to|(?:less|fewer) than(?: or equal to)?|[<>]=?|more than"
         r"|supports?|(?:cannot|not) exceed|capacity)" + _LINK + "{window}",
-        r"{window}[ -](?:tokens? )?(?:max|limit|context)",
+        r"{window}[ -](?:tokens? )?(?:max|limit|context|window)",
         r"(?:\blimit|\bmax|\ballowed|上限|限制|最大)[^\d.,;，。]{0,45}{window}",
         r"(?:total(?: of)?|requested)" + _LINK + "{total}",
         r"(?:prompt|inputs?|messages?|request|given|got|current|actual|found|received|sent|provided|resulted in|has"
         r"|contains|tokens?|length|keep the first)" + _LINK + "{count}",
         r"{count} (?:input |prompt )?tokens|\({count1} >|(?:输入|当前|实际)[^\d，。]{0,12}{count2}",
         r"exceed\w*" + _LINK + "{window}",
+        r"(?<!\w){other}",
     )
 ]
 
@@ -174,9 +189,7 @@ def read_overflow(status: int, body: bytes) -> Overflow | None:
     too_long = certain or any(all(sign.search(everything) for sign in signs) for signs in _TOO_MANY_TOKENS)
     if not (too_long or in_bytes):
         return None
-    if "token" not in text and (
-        _OTHER_UNIT.search(text) or (in_bytes and not certain and not re.search(_WINDOW, text))
-    ):
+    if not _IN_TOKENS.search(text) and (_OTHER_UNIT.search(text) or (in_bytes and not certain)):
         sizes = [int(float(number) * _BYTE_UNITS[unit]) for number, unit in _BYTE_COUNT.findall(text)]
         return Overflow(bytes=True, message=message, max_bytes=min(sizes, default=None))
     window, tokens, output = _figures(text)
@@ -189,13 +202,13 @@ def _error(status: int, body: bytes) -> Any:
     """The part of a body that may describe an error."""
     if status < 300 and b"error" not in body and b"base_resp" not in body:
         return None
-    events = _EVENT.findall(body) if body.startswith((b"data:", b"event:", b":")) else ()
+    events = _EVENT.findall(body) if body.startswith((b"data:", b"error:", b"event:", b"id:", b":")) else ()
     value = _parsed((events[-1] if events else body).decode("utf-8-sig", "replace"))
     if status >= 300:
         return value
     for reply in value[-1:] if isinstance(value, list) else [value]:
         match reply:
-            case {"type": "error"} | {"object": "error"}:
+            case {"type": "error"} | {"object": "error"} | {"message": str(), "code": _}:
                 return reply
             case {"error": error} | {"response": {"error": error}} | {"choices": [{"error": error}]} if error:
                 return error
@@ -246,9 +259,14 @@ def _figures(text: str) -> tuple[int | None, int | None, int | None]:
                 if digits and match.start(role) not in claimed:
                     claimed.add(match.start(role))
                     found[role.rstrip("12")].append(int(digits))
-    window = next((size for size in found["window"] if size >= _SMALLEST_WINDOW), None)
     output = next(iter(found["output"]), 0)
+    windows = [size for size in found["window"] if size >= _SMALLEST_WINDOW]
     counts = [sum(set(found["part"])), *found["count"], *(total - output for total in found["total"])]
+    sizes = sorted({size for size in (*windows, *counts, *found["other"]) if size >= _SMALLEST_WINDOW})
+    if len(sizes) == 2 and not output and not (windows and set(counts) & (set(sizes) - set(windows))):
+        return sizes[0], sizes[1], None  # whatever they are called, the larger did not fit in the smaller
+    # A server may also name what the reservation leaves of the window.
+    window = min((size for size in windows if not (output and size + output in windows)), default=None)
     # A count that would have fitted is some other number.
     tokens = next((count for count in counts if count > 0 and count + output >= (window or _SMALLEST_WINDOW)), None)
     return window, tokens, output or None

@@ -32,4 +32,4 @@ class Window(Struct, frozen=True):
 
     def ceiling(self, output: int) -> int | None:
         """The input size above which a refusal is certain."""
-        return self.usable(output) if self.reserves == "all" else self.size
+        return self.usable(output) if self.reserves == "all" and self.reserved(output) == output else self.size
