@@ -20,6 +20,7 @@ Outcome = Literal[
     "refused",  # the client got an overflow error; see `diagnosis`
     "failed",  # Reefline's own logic or store failed, and the request went on under its last plan or unchanged
 ]
+CacheMiss = Literal["", "edit", "expiry", "other"]
 
 
 class Usage(Struct):
@@ -104,7 +105,7 @@ class Record(Struct, kw_only=True):
     tokens_out: int = 0
     usage: Usage | None = None
     idle_s: float | None = None  # since the request that this one extends
-    cache_miss: Literal["", "edit", "expiry", "other"] = ""
+    cache_miss: CacheMiss = ""
     plan: str = ""
     edits: list[Edit] = []  # the whole plan's, on the request that made it
     steps: list[Step] = []

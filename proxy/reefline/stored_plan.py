@@ -22,6 +22,18 @@ class StoredPlan(Struct, frozen=True, kw_only=True):
     """Whether Reefline removes that thinking itself, because the provider would not."""
     bridge: str = "Continuing."
     """The model's turn that keeps roles alternating before a fold's note."""
+    cites: tuple[str, ...] = ()
+    """The id of every original that can be reached from the plan's markers."""
+
+    @property
+    def reach(self) -> int:
+        """How many messages, from the first, it takes to hold every edit."""
+        cuts, folds = self.plan.cuts, self.plan.folds
+        return max(
+            cuts[-1].at.message + 1 if cuts else 0,
+            folds[-1].end if folds else 0,
+            self.unbound if self.remove_thinking else 0,
+        )
 
     def encode(self) -> bytes:
         return json.dumps(msgspec.to_builtins(self), separators=(",", ":")).encode()  # msgspec refuses lone surrogates

@@ -1,0 +1,83 @@
+"""`reefline explain`."""
+
+import argparse
+import asyncio
+import json
+from collections import Counter
+from datetime import datetime
+
+import msgspec
+
+from reefline.cli.options import add_json, add_settings
+from reefline.diagnosis import facts
+from reefline.errors import ReeflineError
+from reefline.record import Record
+from reefline.settings import Settings
+from reefline.store import opened
+from reefline.terminal import printable
+
+_OUTCOMES = {
+    "passed": "forwarded as it came, since it is not a history that Reefline can edit",
+    "untouched": "forwarded byte for byte",
+    "planned": "shortened in the same way as the request before it",
+    "relieved": "shortened by a new plan",
+    "declined": "over the trigger, but no new plan was made",
+    "refused": "refused as too long",
+    "failed": "forwarded under its last plan or unchanged, after a failure in Reefline",
+}
+_EDITS_SHOWN = 10
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("id", nargs="?", help="A request's id from `reefline log`, or the start of it")
+    add_json(parser)
+    add_settings(parser)
+
+
+def run(arguments: argparse.Namespace, settings: Settings) -> int:
+    record = asyncio.run(_find(arguments.id, settings))
+    if arguments.json:
+        print(json.dumps(msgspec.to_builtins(record)))
+    else:
+        print("\n".join(f"{heading:<16}{printable(text)}" for heading, text in _lines(record)))
+    return 0
+
+
+async def _find(id: str | None, settings: Settings) -> Record:
+    async with opened(settings) as store:
+        record = await store.record(id) if id else await store.latest(("refused", "relieved")) or await store.latest()
+    if not record:
+        raise ReeflineError(
+            f"no one request has the id {id}: `reefline log` lists them" if id else "the journal is empty"
+        )
+    return record
+
+
+def _lines(record: Record) -> list[tuple[str, str]]:
+    when = datetime.fromtimestamp(record.time).isoformat(" ", "seconds")
+    outcome = _OUTCOMES[record.outcome] + (f" ({record.reason})" if record.reason else "")
+    lines = [
+        ("Request", f"{record.id} at {when}: {record.method} {record.path}, answered {record.status}"),
+        ("Model", f"{record.model or 'unknown'} on route {record.route}, conversation {record.conversation or 'none'}"),
+        ("Outcome", f"in shadow mode, so forwarded as it came; otherwise {outcome}" if record.shadow else outcome),
+        *facts(record),
+    ]
+    if record.trigger:
+        lines.append(("Trigger", f"{record.trigger:,} tokens"))
+    if usage := record.usage:
+        miss = f"; cache missed: {record.cache_miss}" if record.cache_miss else ""
+        lines.append(("Provider", f"{usage.input:,} tokens in, {usage.cached:,} cached, {usage.output:,} out{miss}"))
+    if record.overflows:
+        lines.append(("Overflows", f"{record.overflows} from the provider"))
+    if record.thinking:
+        lines.append(("Thinking", f"{record.thinking_dropped} blocks dropped ({record.thinking})"))
+    if judge := record.judge:
+        answers = f"{judge.keep} keep, {judge.shorten} shorten, {judge.uncertain} uncertain"
+        lines.append(("Judge", f"{judge.outcome} in {judge.ms:.0f} ms: {answers}"))
+    if record.edits:
+        reasons = Counter(edit.reason for edit in record.edits)
+        lines.append(("Edits", ", ".join(f"{count} {reason}" for reason, count in reasons.most_common())))
+        for edit in sorted(record.edits, key=lambda edit: edit.tokens_after - edit.tokens_before)[:_EDITS_SHOWN]:
+            sizes = f"{edit.tokens_before:,} -> {edit.tokens_after:,}"
+            lines.append(("", f"{edit.id} {edit.reason} {edit.tool} (message {edit.message}): {sizes}"))
+    return lines + [("Warning", warning) for warning in record.warnings]

@@ -1,0 +1,111 @@
+"""Puts the proxy together, runs it, and takes it down with nothing lost."""
+
+import asyncio
+import logging
+import os
+import sys
+import time
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+
+from aiohttp import web
+
+from reefline.access import Gate
+from reefline.errors import ReeflineError, StoreError
+from reefline.exchange import Client, Request
+from reefline.front import OWN_PREFIX, Front
+from reefline.instances import Instance, announced
+from reefline.judge import Judge
+from reefline.pages import Pages
+from reefline.pipeline import Pipeline
+from reefline.settings import Settings
+from reefline.store import open_store
+from reefline.tokens import Vocabulary
+from reefline.upstream import MAX_HEADER_BYTES, MAX_HEADERS, Upstream
+from reefline.windows import Windows
+
+log = logging.getLogger("reefline")
+
+_PRUNE_FIRST_S, _PRUNE_EVERY_S = 30, 3600
+_STREAMS_FINISH_S = 600
+_READ_BUFFER = 4 << 20
+_SWITCH_INTERVAL_S = 0.0005  # how long the planner's thread may keep the event loop waiting
+_WILDCARDS = {"0.0.0.0": "127.0.0.1", "::": "::1", "": "127.0.0.1"}
+
+
+class Server:
+    """A running proxy. `serving` makes one."""
+
+    def __init__(self, settings: Settings, quiet: bool) -> None:
+        self.settings, self.gate, self.started = settings, Gate(settings), time.time()
+        self.store, self.vocabulary = open_store(settings), Vocabulary()
+        self.judge = Judge(settings, self.store, quiet)
+        self.upstream = Upstream(settings)
+        self.windows = Windows(settings, self.store, self.upstream.session)
+        self.pipeline = Pipeline(settings, self.store, self.windows, self.judge, self.vocabulary)
+        self.totals = self.pipeline.journal.totals
+        self.origin = ""
+
+    @property
+    def url(self) -> str:
+        """The base URL for a client, with an access token if one is needed."""
+        token = self.settings.access_token or next(iter(self.settings.callers.values()), None)
+        return f"{self.origin}/t/{token}" if token else self.origin
+
+    @property
+    def dashboard_url(self) -> str:
+        return f"{self.origin}{OWN_PREFIX}/#token={self.gate.operator_token}"
+
+    async def handle(self, request: Request, client: Client) -> None:
+        await self.pipeline.handle(request, self.upstream.send, client)
+
+    async def prune(self) -> None:
+        await asyncio.sleep(_PRUNE_FIRST_S)
+        while True:
+            with suppress(StoreError):  # the journal's writer reports a store that fails
+                await self.store.prune(self.settings.keep_days * 86400, self.settings.keep_mb << 20)
+            await asyncio.sleep(_PRUNE_EVERY_S)
+
+
+@asynccontextmanager
+async def serving(settings: Settings, quiet: bool = False) -> AsyncIterator[Server]:
+    """Listen until the block ends. Streams under way then finish, and the journal is flushed."""
+    sys.setswitchinterval(_SWITCH_INTERVAL_S)
+    server = Server(settings, quiet)
+    async with AsyncExitStack() as stack:
+        for part in (server.store, server.upstream.session, server.windows, server.judge, server.pipeline):
+            stack.push_async_callback(part.close)
+        front = Front(settings, server.gate, server.upstream, server.handle, Pages(server))
+        runner = await _listen(settings, front)
+        stack.push_async_callback(runner.cleanup)
+        host = _WILDCARDS.get(settings.host, settings.host)
+        server.origin = f"http://{f'[{host}]' if ':' in host else host}:{runner.addresses[0][1]}"
+        stack.enter_context(announced(settings, Instance(os.getpid(), server.origin, server.gate.operator_token)))
+        stack.callback(asyncio.create_task(server.prune()).cancel)
+        if settings.tokenizer == "o200k":
+            server.vocabulary.load()
+        await server.judge.start()
+        yield server
+
+
+async def _listen(settings: Settings, front: Front) -> web.ServerRunner:
+    silent = logging.Logger("aiohttp", logging.CRITICAL)  # its reports quote requests, credentials and all
+    http = web.Server(
+        front,
+        handler_cancellation=True,
+        auto_decompress=False,
+        access_log=None,
+        logger=silent,
+        max_line_size=MAX_HEADER_BYTES,
+        max_field_size=MAX_HEADER_BYTES,
+        max_headers=MAX_HEADERS,
+        read_bufsize=_READ_BUFFER,
+    )
+    runner = web.ServerRunner(http, shutdown_timeout=_STREAMS_FINISH_S)
+    await runner.setup()
+    try:
+        await web.TCPSite(runner, settings.host, settings.port, backlog=1024).start()
+    except OSError as error:
+        await runner.cleanup()
+        raise ReeflineError(f"cannot listen on {settings.host} port {settings.port}: {error.strerror}") from error
+    return runner

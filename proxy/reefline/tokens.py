@@ -1,0 +1,58 @@
+"""Reefline's own count of tokens. `pressure` turns it into the provider's."""
+
+import asyncio
+import logging
+import math
+import threading
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+log = logging.getLogger("reefline")
+
+BYTES_PER_TOKEN = 2.8
+_CHUNK = 16_000  # tiktoken panics on very long runs of spaces
+_PATIENCE_S = 3.0
+
+
+class Ruler(NamedTuple):
+    unit: str
+    count: Callable[[str], int]
+
+
+BYTES = Ruler("bytes", lambda text: math.ceil(len(text.encode(errors="surrogatepass")) / BYTES_PER_TOKEN))
+
+
+def load_o200k() -> Ruler:
+    """Reads `TIKTOKEN_CACHE_DIR`, or downloads. Raises `OSError` or `ValueError` if neither works."""
+    import tiktoken
+
+    encode = tiktoken.get_encoding("o200k_base").encode_ordinary
+    return Ruler("o200k", lambda text: sum(len(encode(text[at : at + _CHUNK])) for at in range(0, len(text), _CHUNK)))
+
+
+class Vocabulary:
+    """Offers the best ruler that there is so far."""
+
+    def __init__(self, ruler: Ruler = BYTES) -> None:
+        self.ruler = ruler
+        self._patient_until = 0.0
+
+    def load(self) -> None:
+        """Start loading o200k. The thread is a daemon because a download may never end."""
+        self._patient_until = time.monotonic() + _PATIENCE_S
+        threading.Thread(target=self._load, name="vocabulary", daemon=True).start()
+
+    async def settled(self) -> Ruler:
+        """The ruler, after a short wait if the vocabulary has only just begun to load."""
+        while time.monotonic() < self._patient_until:
+            await asyncio.sleep(0.01)
+        return self.ruler
+
+    def _load(self) -> None:
+        try:
+            self.ruler = load_o200k()
+        except (OSError, ValueError):
+            log.info("No o200k vocabulary: counting by bytes, corrected by reported usage. See `reefline doctor`")
+        finally:
+            self._patient_until = 0.0
