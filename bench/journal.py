@@ -12,6 +12,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Awaitable, Callable, Iterator
+from functools import partial
 from pathlib import Path
 
 from reefline.dashboard import views
@@ -97,14 +98,13 @@ async def measure(settings: Settings, count: int, turns: int) -> None:
     for words in (
         "log --help", "log", "log --json -n 1000", "log --outcome refused", f"log --conversation {latest.conversation}",
         "log --until 15d -n 40", "report", "report --since 7d --split 3d", "report --by conversation",
-        f"report --conversation {latest.conversation}", "status",
+        f"report --conversation {latest.conversation}",
     ):  # fmt: skip
         command = [sys.executable, "-m", "reefline", *words.split(), *where]
-        await show(f"reefline {words}", lambda c=command: asyncio.to_thread(subprocess.run, c, capture_output=True))
+        await show(f"reefline {words}", partial(asyncio.to_thread, subprocess.check_output, command))
     if not settings.store:
-        print(
-            f"{'journal.db, bytes for each record':58}{(settings.state_path / 'journal.db').stat().st_size / count:10.0f}"
-        )
+        size = (settings.state_path / "journal.db").stat().st_size
+        print(f"{'journal.db, for each record':58}{size / count:10.0f} B")
 
 
 def main() -> None:

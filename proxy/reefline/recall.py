@@ -192,6 +192,7 @@ def _matches(text: str, first: int, patterns: Sequence[re.Pattern[str]]) -> Iter
             before = "…" if start and text[start - 1] != "\n" else ""
             after = "…" if text[end : end + 1] not in ("", "\n") else ""
             yield f"{number}: {before}{line}{after}\n"
-            position = max(end - len(found[0]) + 1, found.end())  # the clipping may have split the next match
+            # A match close to where the line was clipped is shown again, with what follows it.
+            position = max(end - AROUND // 2 - len(found[0]), found.end()) if after else end
         else:
             position = found.end()
