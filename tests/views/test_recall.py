@@ -78,7 +78,7 @@ async def test_line_ranges(keep, ask):
 async def test_search_is_for_plain_words_and_gives_line_numbers(keep, ask):
     await keep("x\nThe Port is 8080 (a+b)\nport: none\nthe  port")
     assert await ask(search="the port") == f"[In {ID}: A title]\n2: The Port is 8080 (a+b)\n4: the  port\n"
-    assert (await ask(search="(a+b) port")).endswith("]\n2: The Port is 8080 (a+b)\n")
+    assert (await ask(search="(a+b) 8080")).endswith("]\n2: The Port is 8080 (a+b)\n")
     assert (await ask(search="port", lines="3-3")).endswith("]\n3: port: none\n")
     assert "No match" in await ask(search=".*")
 
