@@ -1,7 +1,7 @@
 """Takes secrets out of text that is about to leave the machine or reach a file.
 
-Each rule is a pattern whose one group that takes part is the secret. Quotes and escapes around a secret stay, so a JSON string stays
-one. Time is linear: a repeat is either bounded, or consumes what it scans, or can start only where a run starts.
+Each rule is a pattern that captures the secret. Quotes and escapes around a secret stay, so a JSON string stays one.
+Time is linear: a repeat is either bounded, or consumes what it scans, or can start only where a run starts.
 """
 
 import re
