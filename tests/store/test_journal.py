@@ -40,6 +40,15 @@ async def test_a_record_comes_back_whole_by_id_or_unique_prefix(store):
     assert [await store.record(id) for id in ("ab", "", "x", "%", "\ud800")] == [None] * 5
 
 
+async def test_a_batch_that_is_sent_again_is_not_doubled(store):
+    records = [record(time=n) for n in (1, 2, 3)]
+    await store.append(records[:2])
+    await store.append(records)
+    await store.append(records)
+    assert await store.newest(Query(), 9) == records
+    assert summed(await store.periods(0, DAY))["requests"] == 3
+
+
 async def test_a_lone_surrogate_in_a_name_does_not_lose_the_batch(store):
     await store.append([record(model="m\ud800", conversation="c\udfff"), record(model="n")])
     assert [each.model for each in await store.newest(Query(), 9)] == ["m?", "n"]

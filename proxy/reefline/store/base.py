@@ -74,7 +74,7 @@ class Store(Protocol):
         """Add one to a counter, atomically across processes, and return the new value."""
 
     async def append(self, records: Sequence[Record]) -> None:
-        """Add to the journal. This also keeps the plans that the records name alive."""
+        """Add to the journal; a batch sent again is not doubled. This keeps the plans that the records name alive."""
 
     async def last_seen(self, conversation: str) -> float | None:
         """The time of the conversation's newest record."""

@@ -5,6 +5,7 @@ import json
 import time
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Iterable, Sequence
+from contextlib import suppress
 from typing import NamedTuple, TypeVar
 
 import msgspec
@@ -75,7 +76,7 @@ class Journal(ABC):
 
     @abstractmethod
     async def _insert(self, rows: Sequence[tuple[Record, bytes]]) -> int:
-        """Add records atomically, and return the last one's serial."""
+        """Add the records that are not there yet, atomically, and return the last serial."""
 
     @abstractmethod
     async def _touch(self, plans: Sequence[str]) -> None: ...
@@ -119,15 +120,14 @@ class Journal(ABC):
         now = time.time()
         if not 0 <= now - self._touched_since < TOUCH_EVERY_S:
             self._touched, self._touched_since = set(), now
-        plans = {record.plan for record in records if record.plan} - self._touched
-        try:
-            last = await self._insert([_encoded(record) for record in records])
-        finally:  # a broken journal must not let the plans in use age
-            if plans:
+        # Only a failure to add the records is the caller's: the rest is tried again with later ones.
+        if plans := {record.plan for record in records if record.plan} - self._touched:
+            with suppress(StoreError):
                 await self._touch(list(plans))
                 self._touched |= plans
-        if last % SETTLE_EVERY < len(records):
-            await self._settle()
+        if await self._insert([_encoded(record) for record in records]) % SETTLE_EVERY < len(records):
+            with suppress(StoreError):
+                await self._settle()
 
     async def after(self, cursor: int) -> tuple[list[Record], int]:
         rows = await self._appended(cursor)

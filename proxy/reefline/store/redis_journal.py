@@ -23,15 +23,17 @@ from reefline.store.redis_link import PREFIX as P
 from reefline.store.redis_link import Command, Link
 
 _INSERT = f"""
-local serial
 for i = 1, #ARGV, {len(INDEXED) + 4} do
-    serial = redis.call('INCR', P .. 'serial')
-    local name = string.format('%012x', serial)
-    redis.call('HSET', P .. 'records', name, ARGV[i])
-    redis.call('ZADD', P .. 'ids', 0, ARGV[i + 1] .. ' ' .. name)
-    for index = i + 3, i + {len(INDEXED) + 3} do redis.call('ZADD', ARGV[index], 0, ARGV[i + 2] .. name) end
+    local data, id, time = unpack(ARGV, i, i + 2)
+    local identity = id .. ' ' .. time
+    if redis.call('ZLEXCOUNT', P .. 'ids', '[' .. identity, '(' .. identity .. 'g') == 0 then
+        local serial = string.format('%012x', redis.call('INCR', P .. 'serial'))
+        redis.call('HSET', P .. 'records', serial, data)
+        redis.call('ZADD', P .. 'ids', 0, identity .. serial)
+        for index = i + 3, i + {len(INDEXED) + 3} do redis.call('ZADD', ARGV[index], 0, time .. serial) end
+    end
 end
-return serial
+return redis.call('GET', P .. 'serial')
 """
 _FILE = """
 if (redis.call('GET', P .. 'settled') or '0') ~= ARGV[1] then return end
@@ -147,6 +149,6 @@ def _removal(position: Position, data: bytes) -> list[Command]:
     name = f"{position.serial:012x}"
     commands: list[Command] = [("HDEL", P + "records", name), ("ZREM", _key(None), _member(position))]
     for record in decoded(Record, [data]):
-        commands.append(("ZREM", P + "ids", f"{record.id} {name}"))
+        commands.append(("ZREM", P + "ids", f"{record.id} {_member(position)}"))
         commands += [("ZREM", key, _member(position)) for key in _indexes(record)[1:]]
     return commands

@@ -17,7 +17,7 @@ MIGRATIONS = (
         conversation TEXT NOT NULL, outcome TEXT NOT NULL, model TEXT NOT NULL, caller TEXT NOT NULL,
         data BLOB NOT NULL
     );
-    CREATE INDEX records_id ON records (id);
+    CREATE UNIQUE INDEX records_id ON records (id, micros);
     CREATE INDEX records_time ON records (micros);
     CREATE INDEX records_conversation ON records (conversation, micros);
     CREATE INDEX records_outcome ON records (outcome, micros);
@@ -51,8 +51,8 @@ class SqliteJournal(Journal):
     async def _insert(self, rows: Sequence[tuple[Record, bytes]]) -> int:
         def insert(db: Connection) -> int:
             values = [(None, r.id, micros(r.time), r.conversation, r.outcome, r.model, r.caller, d) for r, d in rows]
-            insert_all(db, "INSERT INTO records", values)
-            return int(db.execute("SELECT last_insert_rowid()").fetchone()[0])
+            insert_all(db, "INSERT OR IGNORE INTO records", values)
+            return int(db.execute("SELECT max(serial) FROM records").fetchone()[0])
 
         return await self._journal.write(insert)
 

@@ -76,6 +76,12 @@ def count(tally: defaultdict[str, int], record: Record, previous: Previous) -> N
         tally[f"judge:{record.judge.outcome}"] += 1
     for regret in record.regrets:
         tally[f"{regret.kind}:{regret.reason}"] += 1
+    if record.edits:
+        for edit in record.edits:
+            if edit.id[-8:] not in previous.edits:
+                tally[f"edits:{edit.reason}"] += 1
+                tally[f"edit_tokens:{edit.reason}"] += edit.tokens_before - edit.tokens_after
+        previous.edits = {edit.id[-8:] for edit in record.edits}
     if was_served(record):
         _count_sizes(tally, record, previous)
 
@@ -87,12 +93,6 @@ def _count_sizes(tally: defaultdict[str, int], record: Record, previous: Previou
     tally["bytes_in"] += record.bytes_in
     tally["bytes_out"] += record.bytes_out
     tally["first_byte_ms"] += round(record.timings.first_byte)
-    if record.edits:
-        for edit in record.edits:
-            if edit.id[-8:] not in previous.edits:
-                tally[f"edits:{edit.reason}"] += 1
-                tally[f"edit_tokens:{edit.reason}"] += edit.tokens_before - edit.tokens_after
-        previous.edits = {edit.id[-8:] for edit in record.edits}
     saved = record.tokens_in - record.tokens_out
     if usage := record.usage:
         tally["metered"] += 1

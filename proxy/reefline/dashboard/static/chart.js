@@ -6,6 +6,9 @@ const HEIGHT = 260;
 const MARGIN = { top: 24, right: 112, bottom: 26, left: 46 };
 const MAX_WINDOWS = 4; // what clients send can be many windows high, which would flatten all the rest
 
+// A refused or shadow request was not sent at its shortened size.
+const word = (name, point) => (name === "forwarded" && (point.shadow || point.outcome === "refused") ? "after cuts" : name);
+
 function ticks(top, count) {
   const unit = 10 ** Math.floor(Math.log10(top / count));
   const step = Math.max(1, [1, 2, 5, 10].find((factor) => factor * unit >= top / count) * unit);
@@ -36,7 +39,7 @@ export function drawChart(box, points, selected, choose) {
     .sort((one, other) => one[1] - other[1])
     .map(([name, tokens]) => {
       floor = Math.min(floor - 14, y(Math.min(tokens, top)) + 4);
-      return svg("text", { class: `end ${name}`, x: right + 10, y: floor }, `${name} ${short(tokens)}`);
+      return svg("text", { class: `end ${name}`, x: right + 10, y: floor }, `${word(name, last)} ${short(tokens)}`);
     });
 
   const marks = points.map((point, index) => {
@@ -58,7 +61,8 @@ export function drawChart(box, points, selected, choose) {
   function pointermove(event) {
     const index = nearest(event);
     const { outcome, tokens_in, tokens_out } = points[index];
-    const text = `Request ${index + 1}, ${outcome}: ${full(tokens_in)} received, ${full(tokens_out)} forwarded`;
+    const sent = word("forwarded", points[index]);
+    const text = `Request ${index + 1}, ${outcome}: ${full(tokens_in)} received, ${full(tokens_out)} ${sent}`;
     show(hover, rule(index, "hover"), svg("text", { class: "readout", x: left, y: 12 }, text));
   }
 

@@ -40,7 +40,7 @@ export function drawDetail(box, record) {
       record.overflows && fact("Overflows", full(record.overflows)),
       record.thinking_dropped && fact("Thinking dropped", plural(record.thinking_dropped, "block")),
       judge && fact("Judge", judge.outcome),
-      fact("Time added", `${timings.prepare.toFixed(1)} ms`),
+      timings.prepare && fact("Time added", `${timings.prepare.toFixed(1)} ms`),
       fact("Status", String(record.status)),
     ),
     record.warnings.map((warning) => html("p", { class: "warning" }, visible(warning))),
@@ -57,7 +57,7 @@ function diagnosis({ diagnosis: found, steps }) {
   return html(
     "div",
     { class: "diagnosis" },
-    found.fix && html("p", { class: "warning" }, found.fix),
+    found.fix && html("p", { class: "warning" }, html("b", {}, "To fix it: "), visible(found.fix)),
     html("div", { class: "shares" }, names.map((name) => html("i", { class: name, style: { flexGrow: found[name] } }))),
     html(
       "ul",
