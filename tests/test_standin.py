@@ -134,6 +134,14 @@ async def test_thinking_may_go_from_either_end_but_not_the_middle(removed, statu
         assert (await post(agent, body))[0] == status
 
 
+async def test_a_custom_tool_takes_plain_text():
+    turns = [Turn(calls=(Call("exec", "text(1 + 1)", "2"),), user="Add."), Turn("Two.")]
+    async with Provider(script=turns) as provider:
+        first, second = await Agent("responses", turns, provider.url).play()
+    assert first.events[-1]["response"]["output"][-1]["input"] == "text(1 + 1)"
+    assert (provider.requests[1].json["input"][-1]["type"], second.error) == ("custom_tool_call_output", "")
+
+
 async def test_a_hook_may_answer():
     async def busy_once(got, request):
         return web.Response(status=503, text="busy") if len(provider.requests) == 1 else None

@@ -29,8 +29,9 @@ _LONGEST = 2000
 _SMALLEST_WINDOW = 200
 
 
-def _any(*phrases: str) -> re.Pattern[str]:
-    return re.compile("|".join(phrases), re.ASCII)
+def _any(*phrases: str) -> str:
+    """A pattern, left to `re` to compile when an error first comes: all of them together would slow the start."""
+    return "(?a)" + "|".join(phrases)
 
 
 # The fields of an error that are read. Others may echo the request, which can say anything.
@@ -40,10 +41,10 @@ _WORDS = _any(
 _CODES = _any(r"(err(or)?)?_?(code|type)|status|reason")
 _COUNTS = _any(r"n_\w+|\w*(tokens|length|window|limit)")
 _ECHO = _any(r"""[,{] ?\\?['"](input|messages)\\?['"]: """, "input_value=", r"\nMessages: ")
-_EVENT = re.compile(rb"^(?:data|error): ?(.*)", re.MULTILINE)
+_EVENT = rb"(?m)^(?:data|error): ?(.*)"
 
 _PLAIN = [
-    (re.compile(pattern, re.ASCII), replacement)
+    (_any(pattern), replacement)
     for pattern, replacement in (
         (r"https?://\S+|\\+n|\b(?:invalid_request|BadRequest)\w*", " "),
         (r"\\+u003([ce])|&([lg])t;", lambda found: "<" if (found[1] or found[2]) in "cl" else ">"),
@@ -126,14 +127,14 @@ _TOO_MANY_BYTES = _any(
 )
 _IN_TOKENS = _any("token|input limit", _WINDOW)
 _OTHER_UNIT = _any(r"\d ?(?:bytes|[kmg]i?b\b|char)")
-_BYTE_COUNT = re.compile(r"(?<![\d.])(\d{1,12}(?:\.\d{1,3})?) ?(bytes|[km](?=i?b\b))")
+_BYTE_COUNT = _any(r"(?<![\d.])(\d{1,12}(?:\.\d{1,3})?) ?(bytes|[km](?=i?b\b))")
 _BYTE_UNITS = {"bytes": 1, "k": 1000, "m": 1_000_000}
 
 # What each number stands for. The first phrase to claim a number keeps it. `part`s add up to the input, `total` has the
 # output in it, `count` is the input unless a better figure says otherwise, and `skip` is none of our business.
 _LINK = r"(?: (?:tokens?|length|size|count|is|of|was|are|only|allowed|set to|about))*[ :=(\[]*"
 _FIGURES = [
-    re.compile(re.sub(r"\{([a-z]+)(\d?)\}", r"(?<![\\d.])(?P<\1\2>\\d{1,9})(?!\\w|\\.\\d)", phrase), re.ASCII)
+    _any(re.sub(r"\{([a-z]+)(\d?)\}", r"(?<![\\d.])(?P<\1\2>\\d{1,9})(?!\\w|\\.\\d)", phrase))
     for phrase in (
         r"(?:at least|\bby|bound for|value=|code[ :=]*|status[ :=]*|error[ :(]*|http|\bid[ :=]*|\bpos|-) ?{skip}",
         r"{skip} ?(?:bytes|char|[kmg]i?b\b|tokens? (?:over|too many|more than))",
@@ -175,22 +176,22 @@ def read_overflow(status: int, body: bytes) -> Overflow | None:
     if error is None:
         return None
     fields = list(islice(_fields(error), 200))
-    said = list(dict.fromkeys(_ECHO.split(text[:_LONGEST])[0] for is_code, text in fields if not is_code))
+    said = list(dict.fromkeys(re.split(_ECHO, text[:_LONGEST])[0] for is_code, text in fields if not is_code))
     text = _plain(" ; ".join(said))
     everything = f"{text} ; {_plain(' ; '.join(code for is_code, code in fields if is_code))}"
     message = max(said, key=len, default="").strip()
 
-    certain = _CERTAIN.search(everything)
-    if not certain and (status in _NOT_ABOUT_SIZE or _RATIONED.search(everything) or _ONE_FIELD.search(text)):
+    certain = re.search(_CERTAIN, everything)
+    if not certain and (status in _NOT_ABOUT_SIZE or re.search(_RATIONED, everything) or re.search(_ONE_FIELD, text)):
         return None
-    if not certain and _ABOUT_OUTPUT.search(text) and not _ABOUT_INPUT.search(text):
+    if not certain and re.search(_ABOUT_OUTPUT, text) and not re.search(_ABOUT_INPUT, text):
         return None
-    in_bytes = status == 413 or _TOO_MANY_BYTES.search(everything)
-    too_long = certain or any(all(sign.search(everything) for sign in signs) for signs in _TOO_MANY_TOKENS)
+    in_bytes = status == 413 or re.search(_TOO_MANY_BYTES, everything)
+    too_long = certain or any(all(re.search(sign, everything) for sign in signs) for signs in _TOO_MANY_TOKENS)
     if not (too_long or in_bytes):
         return None
-    if not _IN_TOKENS.search(text) and (_OTHER_UNIT.search(text) or (in_bytes and not certain)):
-        sizes = [int(float(number) * _BYTE_UNITS[unit]) for number, unit in _BYTE_COUNT.findall(text)]
+    if not re.search(_IN_TOKENS, text) and (re.search(_OTHER_UNIT, text) or (in_bytes and not certain)):
+        sizes = [int(float(number) * _BYTE_UNITS[unit]) for number, unit in re.findall(_BYTE_COUNT, text)]
         return Overflow(bytes=True, message=message, max_bytes=min(sizes, default=None))
     window, tokens, output = _figures(text)
     if window and output and output >= window:
@@ -202,7 +203,7 @@ def _error(status: int, body: bytes) -> Any:
     """The part of a body that may describe an error."""
     if status < 300 and b"error" not in body and b"base_resp" not in body:
         return None
-    events = _EVENT.findall(body) if body.startswith((b"data:", b"error:", b"event:", b"id:", b":")) else ()
+    events = re.findall(_EVENT, body) if body.startswith((b"data:", b"error:", b"event:", b"id:", b":")) else ()
     value = _parsed((events[-1] if events else body).decode("utf-8-sig", "replace"))
     if status >= 300:
         return value
@@ -229,23 +230,23 @@ def _fields(value: Any, name: str = "", depth: int = 0) -> Iterator[tuple[bool, 
     if isinstance(value, str) and value.lstrip().startswith(("{", "[")):
         value = _parsed(value)
     if isinstance(value, str):
-        yield bool(_CODES.fullmatch(name)), value
+        yield bool(re.fullmatch(_CODES, name)), value
     elif isinstance(value, list) and depth < 12:
         for child in value[:10]:
             yield from _fields(child, name, depth + 1)
     elif isinstance(value, dict) and depth < 12:
         for key, child in value.items():
             key = key[:40].lower()
-            if type(child) is int and _COUNTS.fullmatch(key):
+            if type(child) is int and re.fullmatch(_COUNTS, key):
                 yield False, f"{key}={child}"
-            elif _WORDS.fullmatch(key) or _CODES.fullmatch(key) or key in ("response", "base_resp"):
+            elif re.fullmatch(_WORDS, key) or re.fullmatch(_CODES, key) or key in ("response", "base_resp"):
                 yield from _fields(child, key, depth + 1)
 
 
 def _plain(text: str) -> str:
     text = text[:_LONGEST]
     for pattern, replacement in _PLAIN:
-        text = pattern.sub(replacement, text)
+        text = re.sub(pattern, replacement, text)
     return text.lower()
 
 
@@ -254,7 +255,7 @@ def _figures(text: str) -> tuple[int | None, int | None, int | None]:
     claimed: set[int] = set()
     found: defaultdict[str, list[int]] = defaultdict(list)
     for phrase in _FIGURES:
-        for match in phrase.finditer(text):
+        for match in re.finditer(phrase, text):
             for role, digits in match.groupdict().items():
                 if digits and match.start(role) not in claimed:
                     claimed.add(match.start(role))

@@ -27,7 +27,7 @@ SERVERS = {
         "/props": {"default_generation_settings": {"n_ctx": size}},
     },
     "ollama": ollama,
-    "lm-studio": lm_studio,
+    "lmstudio": lm_studio,
     "openrouter": lambda size: {
         "/v1/models": {"data": [{"id": MODEL, "context_length": TRAINED, "top_provider": {"context_length": size}}]}
     },

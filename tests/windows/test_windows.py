@@ -95,7 +95,7 @@ async def test_a_server_is_asked_for_its_loaded_size(world, server):
     assert windows.known(world.route, MODEL, KEY | headers).source == "catalogue"
     assert windows.pending(world.route, MODEL)
     window = await world.window(windows)
-    assert (window.size, window.source, window.sure) == (8192, f"upstream:{server}", server in ("ollama", "lm-studio"))
+    assert (window.size, window.source, window.sure) == (8192, f"upstream:{server}", server in ("ollama", "lmstudio"))
     assert windows.snapshot() == {f"upstream/{MODEL}": window}
     for got in world.provider.gets:
         assert (got.headers["authorization"], got.headers.get("cookie")) == ("Bearer secret", None)

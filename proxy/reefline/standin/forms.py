@@ -59,10 +59,16 @@ def _chat_said(turn: Turn, tag: str, thinking: Json | None) -> list[Json]:
     return [{"role": "assistant", "content": turn.prose or None, **({"tool_calls": calls} if calls else {})}]
 
 
+def _item_type(call: Call) -> str:
+    return "custom_tool_call" if isinstance(call.arguments, str) else "function_call"
+
+
 def _responses_said(turn: Turn, tag: str, thinking: Json | None) -> list[Json]:
     text = {"type": "output_text", "text": turn.prose, "annotations": []}
     items: list[Json] = [{"type": "message", "role": "assistant", "content": [text]}] if turn.prose else []
-    items += ({"type": "function_call", "call_id": id, **_function(call)} for id, call in _calls(turn, tag))
+    for id, call in _calls(turn, tag):
+        fields = {"name": call.tool, "input": call.arguments} if isinstance(call.arguments, str) else _function(call)
+        items.append({"type": _item_type(call), "call_id": id, **fields})
     if not (thinking and items):
         return items
     return [thinking, {"id": f"{'msg' if turn.prose else 'fc'}_{thinking['id']}", **items[0]}, *items[1:]]
@@ -138,7 +144,7 @@ FORMS = {
         lambda text: {"type": "message", "role": "user", "content": [{"type": "input_text", "text": text}]},
         _responses_said,
         lambda turn, tag: [
-            {"type": "function_call_output", "call_id": id, "output": call.result} for id, call in _calls(turn, tag)
+            {"type": f"{_item_type(c)}_output", "call_id": id, "output": c.result} for id, c in _calls(turn, tag)
         ],
     ),
     "gemini": Form(

@@ -69,7 +69,7 @@ def _chat(answer: Answer) -> tuple[Json, list[Json]]:
 
 def _item_events(index: int, item: Json) -> Iterator[Json]:
     where = {"output_index": index, "item_id": item["id"]}
-    empty = {field: type(item[field])() for field in ("content", "arguments") if field in item}
+    empty = {field: type(item[field])() for field in ("content", "arguments", "input") if field in item}
     yield {"type": "response.output_item.added", "output_index": index, "item": item | empty}
     for part in item.get("content", ()):
         within = {**where, "content_index": 0}

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 class Call(NamedTuple):
     tool: str
-    arguments: dict[str, Any]
+    arguments: dict[str, Any] | str
+    """A string makes it a custom tool's call, which only Responses has."""
     result: str = ""
     error: bool = False
 

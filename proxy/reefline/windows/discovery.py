@@ -82,7 +82,7 @@ def _lm_studio(answer: Any, model: str) -> Window | None:
         for instance in _list(entry, "loaded_instances")
         if model in (_at(instance, "id"), _at(entry, "key"))
     ]
-    return Window(_smallest(*sizes), "upstream:lm-studio", sure=True) if entries else None
+    return Window(_smallest(*sizes), "upstream:lmstudio", sure=True) if entries else None
 
 
 class Probe(NamedTuple):
