@@ -205,6 +205,17 @@ async def test_a_refusal_of_less_than_was_accepted_is_soon_forgotten(world, over
     assert windows.known(world.route, MODEL, {}).source == "catalogue"
 
 
+@pytest.mark.parametrize(
+    ("overflow", "size"), [(Overflow(), 922_000), (Overflow(bytes=True), 922_000), (Overflow(8000), 8000)]
+)
+async def test_giving_up_takes_back_guesses_but_not_figures(world, overflow, size):
+    windows = world.start()
+    windows.learn(world.route, MODEL, overflow, 9000, 30_000, 0)
+    windows.gave_up(world.route, MODEL)
+    window = windows.known(world.route, MODEL, {})
+    assert (window.size, window.max_bytes) == (size, None)
+
+
 async def test_a_refusal_that_the_window_explains_teaches_nothing(world):
     assert world.start().learn(world.route, MODEL, Overflow(), 950_000, 3_000_000, 0).source == "catalogue"
 

@@ -58,6 +58,10 @@ class Lesson(Struct, frozen=True):
             lifetime = DOUBTED_S if doubted else INFERRED_S
         return replace(self, window=window, until=now + lifetime, output=output, refused=refused)
 
+    def after_giving_up(self) -> "Lesson":
+        """No smaller request got through either, so size may never have been the cause. What was named stays."""
+        return Lesson() if self.window and self.window.source == "inferred" else replace(self, max_bytes=None)
+
     def after_success(self, tokens: int) -> "Lesson":
         """This very lesson, unless an accepted input of that size changes it."""
         window = self.window

@@ -109,6 +109,11 @@ class Windows:
         assert window
         return window
 
+    def gave_up(self, route: Route, model: str) -> None:
+        """Note that every retry was refused too. One such request must not shrink the window for all others."""
+        entry = self._entry(route, model)
+        self._keep(entry, entry.lesson.after_giving_up())
+
     def accepted(self, route: Route, model: str, tokens: int) -> None:
         """Note that the upstream took an input of that size."""
         entry = self._entry(route, model)
