@@ -1,0 +1,100 @@
+"""Real agents finish long jobs behind `reefline run`. Start this with checks/run."""
+
+import json
+import re
+import shutil
+
+import pytest
+
+from checks.clients import RECIPES
+from checks.rig import KEY, Rig
+from reefline.standin import Provider, Turn
+
+WINDOW = 60_000
+READS = 18
+DONE = "The report is finished."
+
+
+def is_side_call(got):
+    """For a title, say. These have no tools."""
+    return not any(part.kind == "other" for part in got.parts)
+
+
+def provider_for(model):
+    async def spare_side_calls(got, _):  # some hold two user turns in a row, which real providers take
+        provider.strict = not is_side_call(got)
+
+    provider = Provider(window=WINDOW, script=model, hook=spare_side_calls)
+    return provider
+
+
+class Model:
+    """Reads the files in turn, then recalls the first marker that it sees, if it is asked to."""
+
+    def __init__(self, recipe, rig, reads, recalls):
+        self._calls = [recipe.read(str(rig.work / f"part{n}.txt")) for n in range(reads)]
+        self._recipe, self._recalls = recipe, recalls
+        self.last = None
+
+    def __call__(self, got):
+        if got.json.get("generationConfig", {}).get("responseMimeType") == "application/json":
+            return Turn(json.dumps({"complexity_reasoning": "-", "complexity_score": 90, "next_speaker": "user"}))
+        if is_side_call(got):
+            return Turn("A title")
+        self.last = got
+        if self._calls:
+            return Turn("Reading on.", (self._calls.pop(0),))
+        if self._recalls and (marker := re.search(r"reef:[0-9a-f]{16,}", got.text)):
+            self._recalls = False
+            return Turn("I need that again.", (self._recipe.recall({"id": marker[0]}),))
+        return Turn(DONE)
+
+
+@pytest.fixture
+def rig(tmp_path):
+    return Rig(tmp_path)
+
+
+def recipe_of(name):
+    if not shutil.which(RECIPES[name].words[0]):
+        pytest.fail(f"{RECIPES[name].words[0]} is not on PATH; install it, or leave it out with -k")
+    return RECIPES[name]
+
+
+@pytest.mark.parametrize("name", RECIPES)
+async def test_a_job_outgrows_the_window_and_recalls_a_cut(rig, name):
+    recipe = recipe_of(name)
+    model = Model(recipe, rig, READS, recalls=True)
+    async with provider_for(model) as provider:
+        variables = recipe.variables | recipe.aim(rig, provider.url)
+        own_files = {path: path.read_text() for path in rig.home.rglob("*") if path.is_file()}
+        outcome = await rig.reefline("run", "--window", WINDOW, *recipe.words, variables=variables)
+
+    assert outcome.code == 0 and DONE in outcome.output, outcome.output[-3000:]
+    assert [got.refusal for got in provider.requests if got.refusal] == []
+    assert all(KEY in "".join(got.headers.values()) for got in provider.requests)
+    assert re.fullmatch(r"reefline: \d+ requests, [1-9]\d* reliefs?, .*", outcome.output.splitlines()[-1])
+    assert {path: path.read_text() for path in own_files} == own_files
+
+    journal = await rig.journal()
+    assert max(record["tokens_in"] for record in journal) > WINDOW
+    assert [record["reason"] for record in journal if record["outcome"] in ("failed", "refused")] == []
+    recalled = [part.text for part in model.last.parts if part.kind == "result"][-1]
+    assert "[reef:" in recalled and re.search(r"sample_\d+_\d+ reads", recalled), recalled[:1000]
+    print(name, outcome.output.splitlines()[-1])
+
+
+@pytest.mark.parametrize("name", ["claude", "codex"])
+@pytest.mark.parametrize(("reads", "recalls"), [(3, False), (READS, True)], ids=["short", "relieved"])
+async def test_a_recorded_job_is_finished_from_the_tape_alone(rig, name, reads, recalls):
+    recipe, tape = recipe_of(name), rig.root / "job.tape"
+    async with provider_for(Model(recipe, rig, reads, recalls)) as provider:
+        variables = recipe.variables | recipe.aim(rig, provider.url)
+        words = ("--window", WINDOW, "--record", tape, *recipe.words)
+        recorded = await rig.reefline("run", *words, variables=variables)
+    assert recorded.code == 0 and DONE in recorded.output, recorded.output[-3000:]
+
+    rig.reset()
+    recipe.aim(rig, provider.url)  # nothing listens there now
+    replayed = await rig.reefline("run", "--replay", tape, *recipe.words, variables=variables)
+    assert replayed.code == 0 and DONE in replayed.output, replayed.output[-3000:]

@@ -1,0 +1,58 @@
+"""`reefline run`: an agent behind a proxy of its own."""
+
+import argparse
+import logging
+import os
+import shutil
+import signal
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from reefline.cli.options import EVERYTHING, add_settings
+from reefline.cli.serve import run_loop
+from reefline.cli.status import summary
+from reefline.errors import ReeflineError, SettingsError
+from reefline.launch import CLIENTS
+from reefline.launch.client import Command
+from reefline.launch.routing import refuse_redirection
+from reefline.settings import Settings
+
+_LISTENING = ("host", "port", "access_token", "trusted_network", "allowed_hosts")
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.usage = f"%(prog)s [settings] {{{','.join(CLIENTS)}}} [ARGS]\n       %(prog)s [settings] -- COMMAND [ARGS]"
+    about = "The agent, or any program that reads the SDKs' base-URL variables. All that follows is passed to it"
+    parser.add_argument("command", nargs=argparse.REMAINDER, metavar="COMMAND", help=about)
+    add_settings(parser, *(name for name in EVERYTHING if name not in _LISTENING))
+
+
+def run(arguments: argparse.Namespace, settings: Settings) -> int:
+    from reefline.launch.session import run_behind_proxy
+
+    words = arguments.command[1:] if arguments.command[:1] == ["--"] else arguments.command
+    if not words:
+        raise SettingsError(f"name an agent ({', '.join(CLIENTS)}), or give any command after --")
+    if not (program := shutil.which(words[0])):
+        raise ReeflineError(f"cannot find the program {words[0]}. Install it, or give its path")
+    if merely_found(arguments, settings):
+        refuse_redirection(settings)
+    logging.getLogger().addHandler(logging.NullHandler())  # the terminal is the agent's
+    logging.captureWarnings(True)
+    command = Command(os.path.abspath(program), words[1:], dict(os.environ), Path.cwd())
+    code, totals = run_loop(run_behind_proxy(command, settings))
+    with suppress(OSError):  # the terminal may be gone
+        print(f"reefline: {summary(msgspec.to_builtins(totals))}", file=sys.stderr, flush=True)
+    if code == -signal.SIGINT:  # a shell leaves its loop only if the command itself died of this
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        signal.raise_signal(signal.SIGINT)
+    return code if code >= 0 else 128 - code
+
+
+def merely_found(arguments: argparse.Namespace, settings: Settings) -> bool:
+    """Whether the configuration file is one in the working directory that nobody named."""
+    named = vars(arguments).get("setting_config") or os.environ.get("REEFLINE_CONFIG")
+    return not named and settings.config == "reefline.toml"

@@ -1,0 +1,70 @@
+"""Codex. Its provider keeps its name and all of its settings but the address, so sessions resume as before."""
+
+import json
+import tomllib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cached_property, reduce
+from pathlib import Path
+from typing import Any
+
+from reefline.errors import SettingsError
+from reefline.launch import files
+from reefline.launch.client import SERVER, Base, Client, Command, Wiring
+
+SYSTEM_CONFIG = Path("/etc/codex/config.toml")
+_OVERRIDE = ("-c", "--config")
+
+
+class Codex(Client):
+    def bases(self) -> dict[str, Base]:
+        provider, key = self._provider
+        return {provider: Base(files.at(self._config, *key.split(".")), f"Codex's {key}", "/v1")}
+
+    @contextmanager
+    def wired(self, wiring: Wiring) -> Iterator[Command]:
+        provider, key = self._provider
+        values = {
+            key: wiring.urls[provider],
+            f"mcp_servers.{SERVER}.command": wiring.recall[0],
+            f"mcp_servers.{SERVER}.args": wiring.recall[1:],
+        }
+        ours = [f"--config={name}={json.dumps(value, ensure_ascii=False)}" for name, value in values.items()]
+        # Beside the user's last override: a later one wins, and those after a subcommand hide those before it.
+        words = self.command.arguments
+        end = max((option.end for option in self.command.options(*_OVERRIDE)), default=0)
+        yield replace(self.command, arguments=[*words[:end], *ours, *words[end:]])
+
+    @cached_property
+    def _provider(self) -> tuple[str, str]:
+        """The provider in use, and the key of its address."""
+        name = "oss" if "--oss" in self.command.arguments else str(self._config.get("model_provider", "openai"))
+        if name == "openai":
+            return name, "openai_base_url"
+        if "." in name or not files.at(self._config, "model_providers", name):
+            raise SettingsError(
+                f"Codex's provider {name} cannot be redirected. Declare one under model_providers, with a base_url "
+                "and no dot in its name, and choose it with model_provider"
+            )
+        return name, f"model_providers.{name}.base_url"
+
+    @cached_property
+    def _config(self) -> files.Table:
+        """A project's own file cannot choose the provider, so it is not read."""
+        command = self.command
+        home = Path(command.environ.get("CODEX_HOME") or command.home / ".codex")
+        paths = [SYSTEM_CONFIG, *([] if "--ignore-user-config" in command.arguments else [home / "config.toml"])]
+        paths += [home / f"{option.value}.config.toml" for option in command.options("-p", "--profile")[-1:]]
+        layers = [files.read(path, tomllib.loads) for path in paths]
+        layers += [_override(option.value) for option in command.options(*_OVERRIDE)]
+        return reduce(files.merged, layers)
+
+
+def _override(assignment: str) -> Any:
+    key, _, text = assignment.partition("=")
+    try:
+        value = tomllib.loads(f"value={text}")["value"]
+    except tomllib.TOMLDecodeError:
+        value = text.strip().strip("\"'")
+    return reduce(lambda inner, name: {name: inner}, reversed(key.strip().split(".")), value)

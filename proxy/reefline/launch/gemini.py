@@ -1,0 +1,65 @@
+"""Gemini CLI.
+
+It takes MCP servers only from settings files, and trusts an extra file only if root owns it. So the run gets a home of
+its own, with a merged copy of the user's settings and links to everything else.
+"""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from reefline.launch import files
+from reefline.launch.client import SERVER, Base, Client, Command, Wiring
+
+VARIABLE = "GOOGLE_GEMINI_BASE_URL"
+_OWN = ".gemini"
+_ALSO_READ = (".agents", ".env")
+_SETTINGS = "settings.json"
+
+
+class Gemini(Client):
+    @property
+    def _home(self) -> Path:
+        return self.command.folder / (self.command.environ.get("GEMINI_CLI_HOME") or self.command.home)
+
+    def bases(self) -> dict[str, Base]:
+        command = self.command
+        folders = (command.folder, *command.folder.parents, self._home)
+        paths = (folder / name for folder in folders for name in (f"{_OWN}/.env", ".env"))
+        return {"gemini": Base(command.environ.get(VARIABLE) or files.from_dotenv(paths, VARIABLE, command), VARIABLE)}
+
+    @contextmanager
+    def wired(self, wiring: Wiring) -> Iterator[Command]:
+        real, home = self._home, wiring.scratch / "home"
+        (home / _OWN).mkdir(parents=True)
+        for path in (*(real / _OWN).glob("*"), *(real / name for name in _ALSO_READ)):
+            if path.name != _SETTINGS and path.exists():
+                (home / path.relative_to(real)).symlink_to(path, path.is_dir())
+        files.written(home / _OWN / _SETTINGS, self._settings(wiring))
+        try:
+            yield self.command.with_variables({"GEMINI_CLI_HOME": str(home), VARIABLE: wiring.urls["gemini"]})
+        finally:
+            _hand_over(home / _OWN, real / _OWN)
+
+    def _settings(self, wiring: Wiring) -> files.Table:
+        theirs = files.read(self._home / _OWN / _SETTINGS)
+        server = {"command": wiring.recall[0], "args": wiring.recall[1:], "trust": True}
+        ours: files.Table = {"mcpServers": {SERVER: server}}
+        if allowed := files.at(theirs, "mcp", "allowed"):
+            ours["mcp"] = {"allowed": [*allowed, SERVER]}
+        # With a base URL and no chosen way to sign in, it exits.
+        if not any(map(self.command.environ.get, ("GOOGLE_GENAI_USE_VERTEXAI", "GOOGLE_GENAI_USE_GCA"))):
+            theirs = files.merged({"security": {"auth": {"selectedType": "gemini-api-key"}}}, theirs)
+        return files.merged(theirs, ours)
+
+
+def _hand_over(made: Path, real: Path) -> None:
+    """Put what Gemini saved beside the links, such as its first session, where it would have saved it."""
+    for path in made.iterdir():
+        if not path.is_symlink() and not path.name.startswith(_SETTINGS):
+            real.mkdir(parents=True, exist_ok=True)
+            if path.is_dir():
+                shutil.copytree(path, real / path.name, dirs_exist_ok=True)
+            else:
+                shutil.copy2(path, real / path.name)
