@@ -16,7 +16,7 @@ from reefline.standin import Agent, Provider, coding_session
 from tests.store.redis_server import RedisServer
 
 FIGURES = {
-    "round trips": "total_reads_processed",  # a large command may take several reads
+    "socket reads": "total_reads_processed",  # one for each round trip, and more for a large command
     "commands, those in scripts included": "total_commands_processed",
     "bytes sent to the store": "total_net_input_bytes",
     "bytes read from it": "total_net_output_bytes",
@@ -54,7 +54,7 @@ async def measure(folder: str, url: str, turns: int, window: int) -> None:
     held = Counter[str]()
     for key in client.scan_iter():
         held[key.decode().split(":")[1]] += client.memory_usage(key, samples=0)
-    print(f"The last request had {len(exchange.sent):,} bytes. The store holds {held.total():,}:")
+    print(f"The last request had {exchange.sent:,} bytes. The store holds {held.total():,}:")
     print(", ".join(f"{kind} {size:,}" for kind, size in held.most_common()))
 
 

@@ -273,5 +273,7 @@ async def test_no_error_shows_a_password(tmp_path, opened):
             await opened(Settings(store=server.url.replace("right", secret))).get("a")
         with pytest.raises(SettingsError, match="percent-encoded") as malformed:
             open_store(Settings(store=server.url.replace("right", secret + "/x")))
+        with pytest.raises(SettingsError):
+            open_store(Settings(store=server.url.replace("right", "1234#x")))
     for caught in (wrong, malformed):
         assert secret not in "".join(traceback.format_exception(caught.value))

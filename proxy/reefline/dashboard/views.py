@@ -53,6 +53,14 @@ async def request(store: Store, given: Parameters, caller: str | None) -> Record
         earlier = Query(until=record.time, conversation=record.conversation, caller=record.caller)
         reliefs = await store.newest(earlier._replace(outcomes=["relieved"]), 20)
         record.edits = next((relief.edits for relief in reliefs if relief.plan == record.plan), [])
+    chapter = None
+    for edit in record.edits:  # folded steps with no id of their own are in the chapter before them
+        if edit.id and edit.reason == "chapter":
+            chapter = edit
+        elif chapter and not edit.id:
+            chapter.tokens_before += edit.tokens_before
+            chapter.tokens_after += edit.tokens_after
+    record.edits = [edit for edit in record.edits if edit.id]
     return record
 
 

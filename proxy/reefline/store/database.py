@@ -113,7 +113,7 @@ class Database:
             return await asyncio.get_running_loop().run_in_executor(thread, link.run, work)
         except FAULTS as error:
             damaged = getattr(error, "sqlite_errorname", "").startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB"))
-            advice = ". It is damaged: restore it, or move it away to start afresh" if damaged else ""
+            advice = ". It is damaged: restore it, or move it and any -wal and -shm file away" if damaged else ""
             raise StoreError(f"cannot use {self._path}: {error}{advice}") from error
 
     def _open_inline(self) -> Connection:

@@ -25,7 +25,10 @@ Command = Sequence[str | bytes | int | float]
 class Link:
     def __init__(self, url: str) -> None:
         try:
-            self._address = urlsplit(url).netloc.rpartition("@")[2]
+            parts = urlsplit(url)
+            if url.count("@") > parts.netloc.count("@"):
+                raise ValueError("a part of the password would be taken for the host")
+            self._address = parts.netloc.rpartition("@")[2]
             pool = BlockingConnectionPool.from_url(
                 url,
                 max_connections=32,

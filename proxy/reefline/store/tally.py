@@ -77,11 +77,12 @@ def count(tally: defaultdict[str, int], record: Record, previous: Previous) -> N
     for regret in record.regrets:
         tally[f"{regret.kind}:{regret.reason}"] += 1
     if record.edits:
-        for edit in record.edits:
-            if edit.id[-8:] not in previous.edits:
+        edits = {f"{edit.message}:{edit.id[-6:]}": edit for edit in record.edits}
+        for key, edit in edits.items():
+            if key not in previous.edits:
                 tally[f"edits:{edit.reason}"] += 1
                 tally[f"edit_tokens:{edit.reason}"] += edit.tokens_before - edit.tokens_after
-        previous.edits = {edit.id[-8:] for edit in record.edits}
+        previous.edits = set(edits)
     if was_served(record):
         _count_sizes(tally, record, previous)
 

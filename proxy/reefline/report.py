@@ -1,4 +1,4 @@
-"""The figures of a report, as `--json` prints them."""
+"""Is it helping? The journal's totals, priced and compared, as `reefline report --json` prints them."""
 
 import math
 import time
@@ -17,6 +17,11 @@ MIN_CONVERSATIONS = 10
 MIN_REQUESTS = 100
 CONVERSATION_ROWS = 20
 NANO = 10**9  # tallies hold whole numbers, so money goes in as billionths of a dollar
+
+# The counters that a summary reads, each with the one that stands for it when a request was sent as it came.
+_AS_RECEIVED = {"tokens_out": "tokens_in", "bytes_out": "bytes_in", "usd:with": "usd:without"}
+_PLAIN = ("conversations", "requests", "errors", "input", "cached", "priced", "usd:broken", *_AS_RECEIVED.values())
+_FIGURES = {name: name for name in _PLAIN} | _AS_RECEIVED
 
 By = Literal["model", "day", "conversation"]
 
@@ -105,7 +110,7 @@ async def build(store: Store, query: Query, by: By = "model", split: float | Non
         since=query.since or None,
         until=None if math.isinf(query.until) else query.until,
         total=_summary("total", real),
-        shadow=_summary("shadow", shadow) if shadow else None,
+        shadow=_summary("shadow", shadow, would_have=True) if shadow else None,
         by=by,
         rows=await _rows(store, query, by, dated),
         state=_state(tally, total(real)),
@@ -158,12 +163,12 @@ def _ratio(part: float, whole: float) -> float | None:
     return part / whole if whole else None
 
 
-def _summary(name: str, lines: Sequence[Line]) -> Summary:
+def _summary(name: str, lines: Sequence[Line], would_have: bool = False) -> Summary:
     """Shadow requests were billed as they came and saved nothing, except in the summary of what they would have."""
     tally: defaultdict[str, int] = defaultdict(int)
     for line in lines:
         for figure, as_received in _FIGURES.items():
-            tally[figure] += line.tally.get(as_received if line.source.shadow and name != "shadow" else figure, 0)
+            tally[figure] += line.tally.get(as_received if line.source.shadow and not would_have else figure, 0)
 
     def dollars(amount: float) -> float | None:
         return amount / NANO if tally["priced"] else None
@@ -186,11 +191,6 @@ def _summary(name: str, lines: Sequence[Line]) -> Summary:
     )
 
 
-_AS_RECEIVED = {"tokens_out": "tokens_in", "bytes_out": "bytes_in", "usd:with": "usd:without"}
-_PLAIN = ("conversations", "requests", "errors", "input", "cached", "priced", "usd:broken", *_AS_RECEIVED.values())
-_FIGURES = {name: name for name in _PLAIN} | _AS_RECEIVED
-
-
 async def _rows(store: Store, query: Query, by: By, dated: Sequence[_Dated]) -> list[Summary]:
     if by == "conversation" and query.conversation is None:
         recent = await store.conversations(query, CONVERSATION_ROWS)
@@ -210,18 +210,21 @@ def _edits(tally: Tally) -> list[Reason]:
     return [Reason(reason, *(figure.get(reason, 0) for figure in figures)) for reason in reasons]
 
 
+def _shortened(tally: Tally) -> int:
+    return tally.get("outcome:relieved", 0) + tally.get("outcome:planned", 0)
+
+
 def _state(tally: Tally, real: Tally) -> str:
     """One sentence that tells a dormant proxy from a working one."""
     requests = tally.get("requests", 0)
     if not requests:
         return "No requests in this range."
-    if shortened := real.get("outcome:relieved", 0) + real.get("outcome:planned", 0):
+    if shortened := _shortened(real):
         reliefs = real.get("outcome:relieved", 0)
-        return f"Working: {shortened:,} of {requests:,} requests were shortened, by {reliefs:,} new plans."
+        return f"Working: {shortened:,} of {requests:,} requests were shortened, and {reliefs:,} made a new plan."
     blind = tally.get("no_trigger", 0)
     causes = {
-        "ran in shadow mode, and would have been shortened": tally.get("outcome:relieved", 0)
-        + tally.get("outcome:planned", 0),
+        "ran in shadow mode, and would have been shortened": _shortened(tally),
         "had no known window (set --window)": blind,
         "stayed under the trigger": tally.get("outcome:untouched", 0) - blind,
         "were over the trigger, but relief was declined": tally.get("outcome:declined", 0),
