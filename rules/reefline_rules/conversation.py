@@ -37,7 +37,7 @@ class Block:
     """The block's size with its framing, in whatever unit the budget uses."""
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, slots=True, eq=False, weakref_slot=True)
 class Message:
     """One entry of the wire's history. Several in a row may share a role."""
 

@@ -48,9 +48,10 @@ class Cut:
 class Fold:
     """Whole steps, `messages[start:end]`, whose place a note in the user's role takes.
 
-    Both bounds are the first message of a model's turn. The blocks in `keep` (user turns, their media and standing
-    instructions; never calls or results) follow the note, verbatim and in order. The note may be empty where an
-    earlier fold's note accounts for this one.
+    Both bounds are the first message of a model's turn, except that a last resort may fold up to the history's end.
+    The blocks in `keep` (user turns, their media and standing instructions; never calls or results) follow the note,
+    verbatim and in order. One fold may begin where another ends. The note may be empty where an earlier fold's note
+    accounts for this one.
     """
 
     start: int
@@ -72,6 +73,11 @@ class Plan:
 
     cuts: tuple[Cut, ...] = ()
     folds: tuple[Fold, ...] = ()
+
+    @property
+    def saved(self) -> int:
+        edits: tuple[Cut | Fold, ...] = (*self.cuts, *self.folds)
+        return sum(edit.tokens_before - edit.tokens_after for edit in edits)
 
 
 @dataclass(frozen=True, slots=True)

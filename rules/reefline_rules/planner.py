@@ -1,0 +1,79 @@
+"""The way in: every decision that the proxy asks for."""
+
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
+
+from reefline_rules import excerpts, handoff, judging
+from reefline_rules.analysis import Analyst
+from reefline_rules.conversation import Message, Role
+from reefline_rules.filling import fill, work_since
+from reefline_rules.history import History
+from reefline_rules.ladder import ARRIVAL, Ladder
+from reefline_rules.pins import can_excerpt, find_pins
+from reefline_rules.plan import Brief, Budget, Candidate, Options, Plan, Relief, Step
+
+_PREPARED = 1_200_000  # tokens, which is about what the cache holds
+_ARRIVAL_EVIDENCE = 30_000  # tokens
+
+
+class Planner:
+    """Holds nothing but caches, so equal questions get equal answers. Use it from one thread at a time."""
+
+    def __init__(self, cache_bytes: int = 40_000_000) -> None:
+        self._analyst = Analyst(cache_bytes)
+
+    def prepare(self, messages: Sequence[Message]) -> None:
+        """Do ahead of time the part of a relief that depends on single messages."""
+        history = History(messages, self._analyst)
+        history.read_all(work_since(history, history.horizon(_PREPARED)))
+
+    def candidates(self, messages: Sequence[Message], options: Options, limit: int = 64) -> list[Candidate]:
+        """Old results for a judge to rank, largest first."""
+        return judging.candidates(History(messages, self._analyst), options, limit)
+
+    def relieve(
+        self,
+        messages: Sequence[Message],
+        budget: Budget,
+        options: Options,
+        verdicts: Mapping[str, float] = MappingProxyType({}),
+        previous: Plan | None = None,
+    ) -> Relief:
+        """The best plan, even if it is over the limit. `verdicts` gives the chance of keep for `Candidate.key`s.
+
+        Of the `previous` plan only the arrival floor's cuts matter: those results do not grow back while they are new.
+        """
+        history = History(messages, self._analyst)
+        return Ladder(history, budget, options, previous).climb(judging.verdicts_by_entry(history, verdicts))
+
+    def admit(self, messages: Sequence[Message], floor: int, options: Options, previous: Plan | None) -> Relief | None:
+        """The previous plan, plus excerpts of the results over `floor` that the model has not seen yet.
+
+        The originals are those of the new cuts alone.
+        """
+        plan = previous or Plan()
+        seen = next((n for n in reversed(range(len(messages))) if messages[n].role is Role.MODEL), -1)
+        seen = max([seen, *(fold.end - 1 for fold in plan.folds)])
+        if not any(block.tokens > floor for message in messages[seen + 1 :] for block in message.blocks):
+            return None
+        history, cut_already = History(messages, self._analyst), {cut.at for cut in plan.cuts}
+        pins = find_pins(history, options).results
+        cuts, originals = [], []
+        for entry in history.results:
+            is_new = entry.at.message > seen and entry.at not in cut_already and pins.get(entry, "newest") == "newest"
+            if not (is_new and entry.block.tokens > floor and can_excerpt(entry)):
+                continue
+            source = excerpts.in_place(history, entry)
+            if stub := excerpts.excerpted(history, source, ARRIVAL, options):
+                fill(history, history.horizon(_ARRIVAL_EVIDENCE), [source], (), floor * 0.95 - stub.tokens_after, {})
+                cuts.append(excerpts.excerpted(history, source, ARRIVAL, options) or stub)
+                originals.append(excerpts.original(entry, options))
+        if not cuts:
+            return None
+        plan = Plan(tuple(sorted((*plan.cuts, *cuts), key=lambda cut: cut.at)), plan.folds)
+        step = Step("arrival floor", Plan(tuple(cuts)).saved, "no other new result is over the floor")
+        return Relief(plan, tuple(originals), history.tokens - plan.saved, (step,))
+
+    def brief(self, messages: Sequence[Message], options: Options, tokens: int) -> Brief:
+        """The opening turn, an index of about `tokens` at most, and the open request, which may be the opening turn."""
+        return handoff.brief(History(messages, self._analyst), options, tokens)
