@@ -7,6 +7,7 @@ import sys
 import time
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from typing import TYPE_CHECKING
 
 from aiohttp import web
 
@@ -24,6 +25,9 @@ from reefline.tokens import Vocabulary
 from reefline.upstream import MAX_HEADER_BYTES, MAX_HEADERS, Upstream
 from reefline.windows import Windows
 
+if TYPE_CHECKING:
+    from reefline.tape.deck import Deck
+
 log = logging.getLogger("reefline")
 
 _PRUNE_FIRST_S, _PRUNE_EVERY_S = 30, 3600
@@ -37,12 +41,19 @@ class Server:
     """A running proxy. `serving` makes one."""
 
     def __init__(self, settings: Settings, quiet: bool) -> None:
-        self.settings, self.gate, self.started = settings, Gate(settings), time.time()
         self.store, self.vocabulary = open_store(settings), Vocabulary()
+        self.tape: Deck | None = None
+        planning = self.store
+        if settings.record or settings.replay:
+            from reefline.tape import deck
+
+            self.tape = deck.Deck(settings, self.store)
+            settings, planning, self.vocabulary = self.tape.settings, self.tape.store, self.tape.vocabulary
+        self.settings, self.gate, self.started = settings, Gate(settings), time.time()
         self.judge = Judge(settings, self.store, quiet)
         self.upstream = Upstream(settings)
         self.windows = Windows(settings, self.store, self.upstream.session)
-        self.pipeline = Pipeline(settings, self.store, self.windows, self.judge, self.vocabulary)
+        self.pipeline = Pipeline(settings, planning, self.windows, self.judge, self.vocabulary)
         self.totals = self.pipeline.journal.totals
         self.origin = ""
 
@@ -72,12 +83,17 @@ async def serving(settings: Settings, quiet: bool = False) -> AsyncIterator[Serv
     """Listen until the block ends. Streams under way then finish, and the journal is flushed."""
     sys.setswitchinterval(_SWITCH_INTERVAL_S)
     server = Server(settings, quiet)
+    settings, tape = server.settings, server.tape
     async with AsyncExitStack() as stack:
-        for part in (server.store, server.upstream.session, server.windows, server.judge, server.pipeline):
-            stack.push_async_callback(part.close)
-        front = Front(settings, server.gate, server.upstream, server.handle, Pages(server))
+        for part in (server.store, server.upstream.session, server.windows, server.judge, tape, server.pipeline):
+            if part:
+                stack.push_async_callback(part.close)
+        upstream = None if tape and tape.offline else server.upstream
+        front = Front(settings, server.gate, upstream, (tape or server).handle, Pages(server))
         runner = await _listen(settings, front)
         stack.push_async_callback(runner.cleanup)
+        if tape:
+            tape.start(server.pipeline, server.upstream)
         host = _WILDCARDS.get(settings.host, settings.host)
         server.origin = f"http://{f'[{host}]' if ':' in host else host}:{runner.addresses[0][1]}"
         stack.enter_context(announced(settings, Instance(os.getpid(), server.origin, server.gate.operator_token)))

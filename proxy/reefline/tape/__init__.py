@@ -1,0 +1,1 @@
+"""Tapes: recording an agent's exchanges, and replaying them offline. The server's way in is `deck`."""

@@ -1,0 +1,56 @@
+"""Cuts a request's body at its fields and messages, so that whatever is resent is handled once."""
+
+from contextlib import suppress
+from itertools import pairwise
+from typing import NamedTuple
+
+from reefline.compression import inflate, is_plain
+from reefline.dialects import DIALECTS
+from reefline.exchange import Request
+from reefline.jsonwire import OverLimit, Unreadable, check_size, elements, members
+
+HISTORY_FIELDS = tuple(dict.fromkeys(dialect.history_field for dialect in DIALECTS.values()))
+NOT_JSON = (Unreadable, OverLimit, RecursionError)
+
+
+class Parts(NamedTuple):
+    """They join up to the body. Each message but the first begins with the comma before it."""
+
+    before: list[bytes]
+    messages: list[bytes]
+    after: list[bytes]
+
+    def join(self) -> bytes:
+        return b"".join([*self.before, *self.messages, *self.after])
+
+
+def split(data: bytes) -> Parts:
+    """Anything but a JSON object is one piece."""
+    with suppress(*NOT_JSON):
+        check_size(data)
+        fields = members(data)
+        ends = [span.end for span in fields.values()]
+        history = next((fields[name] for name in HISTORY_FIELDS if name in fields), None)
+        if history and data.startswith(b"[", history.start) and (spans := list(elements(data, history))):
+            start, end = spans[0].start, spans[-1].end
+            return Parts(
+                _cut(data, [0, *(at for at in ends if at < start), start]),
+                _cut(data, [start, *(span.end for span in spans)]),
+                _cut(data, [end, *(at for at in ends if at > history.end), len(data)]),
+            )
+        return Parts(_cut(data, [0, *ends, len(data)]), [], [])
+    return Parts([data] if data else [], [], [])
+
+
+def plain(request: Request, limit: int) -> Request:
+    """The request with its body decompressed, if that can be done."""
+    if not is_plain(encoding := request.headers.get("Content-Encoding", "")):
+        with suppress(Unreadable, OverLimit):
+            body, headers = inflate(request.body, encoding, limit), request.headers.copy()
+            del headers["Content-Encoding"]
+            return request._replace(body=body, headers=headers)
+    return request
+
+
+def _cut(data: bytes, places: list[int]) -> list[bytes]:
+    return [data[start:end] for start, end in pairwise(places)]

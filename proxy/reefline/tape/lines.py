@@ -1,0 +1,155 @@
+"""The JSON lines of a tape, as docs/tapes.md describes them. Add fields with defaults, and rename none."""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from reefline.record import Usage
+from reefline.settings import Policy
+
+TAPE_VERSION = 1
+MAGIC = "reefline-tape"
+NO_LINK = -1
+
+Headers = list[tuple[str, str]]
+Ending = Literal["complete", "broken", "left"]
+"""Whether the reply came to its end, the upstream broke off, or its reader went away."""
+
+
+class Binary(Struct):
+    base64: bytes
+
+
+Data = str | Binary
+
+
+def pack(data: bytes) -> Data:
+    try:
+        return data.decode()
+    except UnicodeDecodeError:
+        return Binary(data)
+
+
+def unpack(data: Data) -> bytes:
+    return data.encode() if isinstance(data, str) else data.base64
+
+
+class Regime(Struct, frozen=True):
+    """The settings that decide what is forwarded. No other setting reaches a tape."""
+
+    window: int | None = None
+    trigger: float = 0.8
+    target: float | None = None
+    arrival_floor: int | None = None
+    pins: tuple[str, ...] = ()
+    shadow: bool = False
+    models: dict[str, Policy] = {}
+
+
+class Body(Struct, omit_defaults=True):
+    """The pieces `before`, then those that lead up to the link `messages`, then the pieces `after`."""
+
+    before: list[int] = []
+    messages: int = NO_LINK
+    after: list[int] = []
+
+
+class Reply(Struct, omit_defaults=True):
+    status: int
+    reason: str | None
+    headers: Headers
+    body: Data
+    chunks: list[tuple[int, int]]
+    """Milliseconds since the request arrived, and bytes."""
+    ending: Ending = "complete"
+
+
+class Attempt(Struct, omit_defaults=True):
+    """One sending to the upstream. With neither a reply nor an error, the client got what came back."""
+
+    headers: Headers
+    body: Body
+    reply: Reply | None = None
+    error: str = ""
+
+
+class Line(Struct, tag_field="type", omit_defaults=True):
+    pass
+
+
+class Header(Line, tag=MAGIC):
+    version: int
+
+
+class Recording(Line, tag="recording"):
+    """Begins one run of the proxy. Pieces, links and exchanges are numbered from 0 within it."""
+
+    reefline: str
+    time: float
+    settings: Regime
+    explicit: list[str] = []
+    match_ignore: tuple[str, ...] = ()
+    match_ignore_fields: tuple[str, ...] = ()
+
+
+class Pieces(Line, tag="pieces"):
+    texts: list[Data]
+
+
+class Links(Line, tag="links"):
+    """Each of these pieces makes a link that follows the one before it; the first follows `after`."""
+
+    after: int
+    pieces: list[int]
+
+
+class Counts(Line, tag="counts"):
+    tokens: list[tuple[int, int]]
+    """A text's CRC-32, and its count by the vocabulary."""
+
+
+class Inherited(Line, tag="inherited"):
+    """A plan that the recording found in the store, or a further claim on it."""
+
+    id: str
+    claims: list[tuple[str, int, str, int]] = []
+    """Family, depth, key in hex, generation."""
+    plan: Data = ""
+    originals: list[tuple[str, str, Data, Data]] = []
+    """Id, kind, title, text."""
+
+
+class Exchange(Line, tag="exchange", kw_only=True):
+    number: int
+    """In order of arrival."""
+    time: float
+    ms: int
+    method: str
+    route: str
+    route_window: int | None = None
+    target: str
+    caller: str = ""
+    headers: Headers
+    body: Body
+    attempts: list[Attempt] = []
+    reply: Reply | None = None
+    """What the client got. None if it left first."""
+    unit: str = "bytes"
+    seen: dict[str, list[Any]] = {}
+    """What the pipeline's witness was shown."""
+
+
+class Figures(Line, tag="figures"):
+    """What the journal said of an exchange, known a moment after it ended."""
+
+    number: int
+    model: str
+    outcome: str
+    reason: str = ""
+    tokens_in: int = 0
+    tokens_out: int = 0
+    usage: Usage | None = None
+    seen: dict[str, list[Any]] = {}
+
+
+Entry = Recording | Pieces | Links | Counts | Inherited | Exchange | Figures

@@ -1,0 +1,234 @@
+"""Listens in on the pipeline's edges. The event loop only keeps references; one thread does the rest."""
+
+import asyncio
+import itertools
+import time
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, TypeVar
+
+from reefline.compression import readable_offer
+from reefline.errors import whereabouts
+from reefline.exchange import Client, Head, Reply, Request, Send, UpstreamError, Witness
+from reefline.pipeline import Pipeline
+from reefline.record import Record
+from reefline.settings import Settings
+from reefline.store.base import Archived, Store
+from reefline.tape import lines
+from reefline.tape.file import TapeFile
+from reefline.tape.privacy import Scrubber
+from reefline.tape.stores import Watched
+from reefline.tape.writer import Heard, Writer
+from reefline.tokens import BYTES, Ruler, Vocabulary
+
+T = TypeVar("T")
+
+
+class Counting(Vocabulary):
+    """Remembers what the vocabulary counted, so that a replay needs none."""
+
+    def __init__(self) -> None:
+        self.counted: deque[tuple[str, int]] = deque()
+        super().__init__()
+
+    @property
+    def ruler(self) -> Ruler:
+        return self._ruler
+
+    @ruler.setter
+    def ruler(self, ruler: Ruler) -> None:
+        def count(text: str) -> int:
+            self.counted.append((text, tokens := ruler.count(text)))
+            return tokens
+
+        self._ruler = ruler if ruler is BYTES else Ruler(ruler.unit, count)
+
+    def drain(self) -> list[tuple[str, int]]:
+        return [self.counted.popleft() for _ in range(len(self.counted))]
+
+
+class Recorder:
+    """The pipeline that it records must have been given its `store` and `vocabulary`."""
+
+    def __init__(
+        self, settings: Settings, store: Store, begin: Callable[[], TapeFile], fail: Callable[[str], None]
+    ) -> None:
+        self.settings, self._fail = settings, fail
+        self.scrubber = Scrubber(settings.redact, [settings.access_token or "", *settings.callers.values()])
+        self.writer = Writer(begin, self.scrubber, settings.max_body_mb << 20)
+        self.store, self.vocabulary = Watched(store, self._inherit), Counting()
+        self.written = 0
+        self._numbers = itertools.count()
+        self._thread = ThreadPoolExecutor(1, "tape")
+        self._stopped = False
+
+    async def handle(self, pipeline: Pipeline, request: Request, send: Send, client: Client) -> None:
+        if self.settings.redact and (offer := request.headers.get("Accept-Encoding")):
+            request.headers["Accept-Encoding"] = readable_offer(offer)
+        take = _Take(self, next(self._numbers), request, send, client)
+        try:
+            await pipeline.handle(request, take.send, take, take)
+        finally:
+            written = take.finish()
+        await asyncio.shield(asyncio.wrap_future(written))  # the client has its reply; a slow disk slows its next
+
+    def later(self, job: Callable[[], object]) -> Future[None]:
+        return self._thread.submit(self._attempt, job)
+
+    def write(self, *entries: lines.Entry) -> None:
+        self.writer.counts(self.vocabulary.drain())
+        self.writer.write(*entries)
+        self.written += sum(isinstance(entry, lines.Exchange) for entry in entries)
+
+    async def close(self) -> None:
+        await asyncio.wrap_future(self._thread.submit(self._close))
+        self._thread.shutdown()
+
+    def _close(self) -> None:
+        try:
+            self.writer.close()
+        except OSError as error:
+            self._stop(error)
+
+    def _attempt(self, job: Callable[[], object]) -> None:
+        if self._stopped:
+            self.vocabulary.drain()
+            return
+        try:
+            job()
+        except Exception as error:  # whatever goes wrong with the tape, requests go on
+            self._stop(error)
+
+    def _stop(self, error: Exception) -> None:
+        self._stopped = True
+        cause = error.strerror if isinstance(error, OSError) else f"a fault in Reefline ({whereabouts(error)})"
+        self._fail(f"Recording stopped after {self.written} exchanges, and requests go on unrecorded: {cause}")
+
+    def _inherit(self, id: str, plan: bytes, originals: list[Archived]) -> None:
+        self.later(partial(self.writer.inherited, id, plan, originals))
+
+
+@dataclass(slots=True)
+class _Sent:
+    kept: lines.Attempt
+    heard: Heard | None = None
+
+
+class _Take(Witness):
+    """One exchange. It stands in for the client, and is the witness."""
+
+    def __init__(self, recorder: Recorder, number: int, request: Request, send: Send, client: Client) -> None:
+        self._recorder, self._request, self._send, self._client = recorder, request, send, client
+        self._began = time.perf_counter()
+        self._sent: list[_Sent] = []
+        self._heard: Heard | None = None
+        self._seen: dict[str, list[Any]] = {}
+        route = recorder.settings.routes.get(request.route.name)
+        self._exchange = lines.Exchange(
+            number=number,
+            time=round(time.time(), 3),
+            ms=0,
+            method=request.method,
+            route=request.route.name,
+            route_window=route.window if route else None,
+            target="",
+            caller=request.caller,
+            headers=[],
+            body=lines.Body(),
+            unit=recorder.vocabulary.ruler.unit,
+        )
+
+    def saw(self, name: str, value: T) -> T:
+        if name == "scale":
+            self._exchange.unit = self._recorder.vocabulary.ruler.unit
+        if name != "time":  # a replay is journalled when it happens
+            self._seen.setdefault(name, []).append(value)
+        return value
+
+    def done(self, record: Record) -> None:
+        names = ("model", "outcome", "reason", "tokens_in", "tokens_out", "usage")
+        figures = lines.Figures(self._exchange.number, **{name: getattr(record, name) for name in names})
+        figures.seen = self._seen
+        self._recorder.later(partial(self._recorder.write, figures))
+
+    async def send(self, request: Request) -> Reply:
+        self._sent.append(sent := _Sent(lines.Attempt([], lines.Body())))
+        self._recorder.later(partial(self._keep_forwarded, request, sent.kept))  # while the provider is thinking
+        try:
+            reply = await self._send(request)
+        except UpstreamError as error:
+            sent.kept.error = str(error)
+            raise
+        sent.heard = Heard(reply.head)
+        return _Overheard(reply, sent.heard, self._ms)
+
+    async def begin(self, head: Head) -> None:
+        self._heard = Heard(head)
+        await self._client.begin(head)
+
+    async def write(self, chunk: bytes) -> None:
+        assert self._heard
+        self._heard.chunks.append((self._ms(), chunk))
+        await self._client.write(chunk)
+
+    async def end(self) -> None:
+        assert self._heard
+        self._heard.ending = "complete"
+        await self._client.end()
+
+    def abort(self) -> None:
+        assert self._heard
+        self._heard.ending = "broken"
+        self._client.abort()
+
+    def finish(self) -> Future[None]:
+        self._exchange.ms, self._exchange.seen, self._seen = self._ms(), self._seen, {}
+        return self._recorder.later(partial(self._write, self._recorder.store.news()))
+
+    def _keep_received(self) -> None:
+        exchange = self._exchange
+        if not exchange.target:
+            exchange.headers, exchange.body = self._recorder.writer.request(self._request)
+            exchange.target = self._recorder.scrubber.target(self._request.target) or "/"
+
+    def _keep_forwarded(self, request: Request, attempt: lines.Attempt) -> None:
+        self._keep_received()
+        received = self._exchange.headers, self._exchange.body
+        attempt.headers, attempt.body = received if request is self._request else self._recorder.writer.request(request)
+
+    def _write(self, news: list[lines.Inherited]) -> None:
+        self._keep_received()
+        exchange, writer, heard = self._exchange, self._recorder.writer, self._heard
+        for sent in self._sent:
+            if sent.heard and not (heard and heard.head is sent.heard.head):
+                sent.kept.reply = writer.reply(sent.heard)
+            exchange.attempts.append(sent.kept)
+        exchange.reply = writer.reply(heard) if heard else None
+        self._recorder.write(*news, exchange)
+
+    def _ms(self) -> int:
+        return round((time.perf_counter() - self._began) * 1000)
+
+
+class _Overheard:
+    def __init__(self, reply: Reply, heard: Heard, ms: Callable[[], int]) -> None:
+        self._reply, self._heard, self._ms = reply, heard, ms
+        self.head = reply.head
+
+    async def read(self) -> bytes:
+        try:
+            chunk = await self._reply.read()
+        except UpstreamError:
+            self._heard.ending = "broken"
+            raise
+        if chunk:
+            self._heard.chunks.append((self._ms(), chunk))
+        else:
+            self._heard.ending = "complete"
+        return chunk
+
+    def close(self) -> None:
+        self._reply.close()

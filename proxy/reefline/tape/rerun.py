@@ -1,0 +1,151 @@
+"""Runs a recorded request through the pipeline again, with the tape in the place of all that it depended on."""
+
+import asyncio
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any, TypeVar, cast
+
+import aiohttp
+import msgspec
+from msgspec.structs import replace
+from multidict import CIMultiDict
+
+from reefline import answers
+from reefline.exchange import Answer, Head, Reply, Request, UpstreamError, Witness
+from reefline.journal import Journal
+from reefline.judge import Judge
+from reefline.pipeline import Pipeline
+from reefline.pressure import Scale
+from reefline.record import Record
+from reefline.settings import NamedRoute, Settings
+from reefline.store.base import Store
+from reefline.tape import lines
+from reefline.tape.difference import between_bodies
+from reefline.tape.offline import Canned, Sink
+from reefline.tape.privacy import TEXT_MASK, WORD_MASK
+from reefline.tape.reading import Recorded, Run
+from reefline.tape.regime import as_recorded, for_replay
+from reefline.tape.stores import Sandboxed
+from reefline.tape.writer import count_key
+from reefline.tokens import BYTES, Ruler, Vocabulary
+from reefline.windows import Window, Windows
+
+T = TypeVar("T")
+
+_SEEN_TYPES: dict[str, Any] = {"window": Window | None, "scale": Scale}
+_ANY_WINDOW = 1 << 40  # keeps `Windows` from looking for one: the witness supplies it
+
+
+class Stage:
+    """A pipeline for the exchanges of one run."""
+
+    def __init__(
+        self, today: Settings, run: Run, store: Store, session: aiohttp.ClientSession, journal: Journal
+    ) -> None:
+        self._run, self._strict = run, today.strict
+        self._then = as_recorded(today, run.recording)
+        self._settings = settings = replace(for_replay(today, run.recording), judge="off", record_misses=False)
+        sandbox = cast(Store, Sandboxed(store, run.inherited))
+        self._windows = Windows(replace(settings, window=_ANY_WINDOW, models={}), sandbox, session)
+        self._vocabulary = Vocabulary()
+        self._pipeline = Pipeline(settings, sandbox, self._windows, Judge(settings, sandbox, True), self._vocabulary)
+        self._pipeline.journal = journal
+
+    async def rerun(self, recorded: Recorded) -> tuple[str, Answer | None]:
+        """How strict mode fails, if it does; and the refusal that today's window calls for, if the tape has none."""
+        unit, sink = recorded.exchange.unit, Sink()
+        self._vocabulary.ruler = BYTES if unit == BYTES.unit else Ruler(unit, self._count)
+        request, script = recorded.request(), _Script(recorded, self._strict)
+        resized = self._resize(recorded, script.seen)
+        await self._pipeline.handle(request, script.send, sink, script)
+        await script.finished.wait()
+        expected = len(recorded.exchange.attempts)
+        if self._strict and script.sent < expected and recorded.exchange.reply:
+            script.fault = script.fault or f"the tape forwards it {expected} times, and today's rules {script.sent}"
+        return script.fault, sink.answer if resized and expected and not script.sent else None
+
+    async def close(self) -> None:
+        await self._pipeline.close()
+        await self._windows.close()
+
+    def _count(self, text: str) -> int:
+        """Text that the recording never counted can only come of other rules or settings."""
+        known = self._run.counts.get(count_key(text))
+        return round(BYTES.count(text) * 0.75) if known is None else known
+
+    def _resize(self, recorded: Recorded, seen: dict[str, list[Any]]) -> bool:
+        """Put today's window in the place of the recorded one, if the settings now name another."""
+        exchange, model = recorded.exchange, recorded.figures.model if recorded.figures else ""
+        routes = {exchange.route: NamedRoute("", exchange.route_window)}
+        then = replace(self._then, routes=routes).policy(exchange.route, model).window
+        todays = self._settings.routes if self._strict else {}
+        now = replace(self._settings, routes=routes | todays).policy(exchange.route, model).window
+        if now != then:
+            source = "flag" if "window" in self._settings.explicit else "config"
+            learned = [each for each in seen.get("window", ())[1:] if each and (each["size"] or 0) < (now or 0)]
+            seen["window"] = [Window(now, source, sure=True) if now else None, *learned]
+        return now != then
+
+
+class _Script(Witness):
+    def __init__(self, recorded: Recorded, strict: bool) -> None:
+        self._recorded, self._strict = recorded, strict
+        late = recorded.figures.seen if recorded.figures else {}
+        early = recorded.exchange.seen
+        self.seen = {name: early.get(name, []) + late.get(name, []) for name in early | late}
+        self.sent, self.fault = 0, ""
+        self.finished = asyncio.Event()
+
+    def saw(self, name: str, value: T) -> T:
+        if not (values := self.seen.get(name)):
+            return value
+        recorded = values.pop(0) if len(values) > 1 else values[0]
+        with suppress(msgspec.ValidationError):
+            return cast(T, msgspec.convert(recorded, _SEEN_TYPES.get(name, type(value))))
+        return value
+
+    def done(self, record: Record) -> None:
+        self.finished.set()
+
+    async def send(self, request: Request) -> Reply:
+        exchange, self.sent = self._recorded.exchange, self.sent + 1
+        if self._strict:
+            self.fault = self.fault or self._compare(request)
+        if self.fault:
+            head, body = answers.error(answers.dialect_for(request), 400, "strict replay failed")
+            return Canned(head, [body])
+        attempt = exchange.attempts[min(self.sent, len(exchange.attempts)) - 1] if exchange.attempts else None
+        if attempt and attempt.error:
+            raise UpstreamError(attempt.error)
+        if not (reply := (attempt and attempt.reply) or exchange.reply):
+            return Canned(Head(499, CIMultiDict()), [])
+        return Canned(head_of(reply), [chunk for _, chunk in chunks_of(reply)], reply.ending == "broken")
+
+    def _compare(self, request: Request) -> str:
+        exchange = self._recorded.exchange
+        if self.sent > len(exchange.attempts):
+            said = f"the tape forwards it {len(exchange.attempts)} times, and today's rules once more"
+            return said if exchange.reply else ""
+        attempt = exchange.attempts[self.sent - 1]
+        taped = self._recorded.run.parts(attempt.body).join()
+        if taped != request.body and attempt.body != exchange.body:
+            received = self._recorded.parts().join()
+            # Markers and excerpts were made from the text before it was redacted, so they cannot come out the same.
+            if request.body != received and any(mask.encode() in received for mask in (WORD_MASK, TEXT_MASK)):
+                return ""
+        found = between_bodies(taped, request.body)
+        return f"today's rules would forward other bytes, at {found.describe('the tape', 'today')}" if found else ""
+
+
+def head_of(reply: lines.Reply) -> Head:
+    return Head(reply.status, CIMultiDict(reply.headers), reply.reason)
+
+
+def chunks_of(reply: lines.Reply) -> Iterator[tuple[int, bytes]]:
+    """The last chunk takes whatever is left, so that a body edited by hand stays whole."""
+    body, start = lines.unpack(reply.body), 0
+    *chunks, (last_ms, _) = reply.chunks or [(0, 0)]
+    for ms, size in chunks:
+        yield ms, body[start : start + size]
+        start += size
+    yield last_ms, body[start:]

@@ -1,0 +1,98 @@
+"""The store as a recording and a replay each see it."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from reefline.store.base import Archived, Claim, Store
+from reefline.stored_plan import StoredPlan
+from reefline.tape.lines import Inherited, unpack
+
+
+class _Wrapper:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._store, name)
+
+
+class Watched(_Wrapper):
+    """Notices the plans that a recording uses but did not make, since a replay could not make them either."""
+
+    def __init__(self, store: Store, found: Callable[[str, bytes, list[Archived]], None]) -> None:
+        super().__init__(store)
+        self._found = found
+        self._made: set[tuple[str, Claim]] = set()
+        self._untold: defaultdict[str, list[tuple[str, int, str, int]]] = defaultdict(list)
+        self._fetched: set[str] = set()
+
+    async def claims(self, family: str, shallowest: int, deepest: int) -> list[Claim]:
+        claims = await self._store.claims(family, shallowest, deepest)
+        for claim in claims:
+            self._note(family, claim)
+        return claims
+
+    async def claim(self, family: str, claim: Claim) -> str:
+        self._made.add((family, claim))
+        winner = await self._store.claim(family, claim)
+        self._note(family, claim._replace(plan=winner))
+        return winner
+
+    async def plan(self, id: str) -> bytes | None:
+        data = await self._store.plan(id)
+        if data and id in self._untold and id not in self._fetched:
+            self._fetched.add(id)
+            originals = [await self._store.original(cited) for cited in StoredPlan.decode(data).cites]
+            self._found(id, data, [original for original in originals if original])
+        return data
+
+    def news(self) -> list[Inherited]:
+        """The claims on inherited plans that have come to light since the last call."""
+        return [Inherited(id, self._untold.pop(id)) for id in self._fetched & self._untold.keys()]
+
+    def _note(self, family: str, claim: Claim) -> None:
+        if (family, claim) not in self._made:
+            self._made.add((family, claim))
+            self._untold[claim.plan].append((family, claim.depth, claim.key.hex(), claim.generation))
+
+
+class Sandboxed(_Wrapper):
+    """Originals and the journal go to the real store, for recall and reports. What could bind a request stays here."""
+
+    def __init__(self, store: Store, inherited: Sequence[Inherited]) -> None:
+        super().__init__(store)
+        self._claims: defaultdict[str, list[Claim]] = defaultdict(list)
+        self._named: dict[str, bytes] = {}
+        self._inherited = {each.id: each for each in inherited if each.plan}
+        for each in inherited:
+            for family, depth, key, generation in each.claims:
+                self._claims[family].append(Claim(depth, bytes.fromhex(key), generation, each.id))
+
+    async def claims(self, family: str, shallowest: int, deepest: int) -> list[Claim]:
+        found = [claim for claim in self._claims[family] if shallowest <= claim.depth <= deepest]
+        return sorted(found, key=lambda claim: (claim.depth, claim.generation), reverse=True)
+
+    async def claim(self, family: str, claim: Claim) -> str:
+        self._claims[family].append(claim)
+        standing = next(each for each in self._claims[family] if each[:3] == claim[:3])
+        if standing is not claim:
+            self._claims[family].pop()
+        return standing.plan
+
+    async def plan(self, id: str) -> bytes | None:
+        if not (inherited := self._inherited.get(id)):
+            return await self._store.plan(id)
+        originals = [
+            Archived(cited, kind, *(unpack(each).decode(errors="surrogatepass") for each in (title, text)))
+            for cited, kind, title, text in inherited.originals
+        ]
+        # Under another id, since redaction may have changed it: a live request must never be given this copy.
+        await self._store.put_plan(f"tape-{id}", unpack(inherited.plan), [each.id for each in originals], originals)
+        return unpack(inherited.plan)
+
+    async def get(self, name: str) -> bytes | None:
+        return self._named.get(name)
+
+    async def put(self, name: str, value: bytes, ttl_s: float | None = None) -> None:
+        self._named[name] = value
