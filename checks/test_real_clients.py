@@ -96,5 +96,6 @@ async def test_a_recorded_job_is_finished_from_the_tape_alone(rig, name, reads, 
 
     rig.reset()
     recipe.aim(rig, provider.url)  # nothing listens there now
-    replayed = await rig.reefline("run", "--replay", tape, *recipe.words, variables=variables)
+    keyless = {name: value for name, value in variables.items() if value != KEY}
+    replayed = await rig.reefline("run", "--replay", tape, *recipe.words, variables=keyless)
     assert replayed.code == 0 and DONE in replayed.output, replayed.output[-3000:]

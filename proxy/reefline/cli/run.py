@@ -19,6 +19,7 @@ from reefline.launch import CLIENTS
 from reefline.launch.client import Command
 from reefline.launch.routing import refuse_redirection
 from reefline.settings import Settings
+from reefline.terminal import printable
 
 _LISTENING = ("host", "port", "access_token", "trusted_network", "allowed_hosts")
 
@@ -43,9 +44,14 @@ def run(arguments: argparse.Namespace, settings: Settings) -> int:
     logging.getLogger().addHandler(logging.NullHandler())  # the terminal is the agent's
     logging.captureWarnings(True)
     command = Command(os.path.abspath(program), words[1:], dict(os.environ), Path.cwd())
-    code, totals = run_loop(run_behind_proxy(command, settings))
+    code, server = run_loop(run_behind_proxy(command, settings))
+    failures = server.tape.failures if server.tape else []
+    last = summary(msgspec.to_builtins(server.totals)) + (f". {server.tape.summary()}" if server.tape else "")
     with suppress(OSError):  # the terminal may be gone
-        print(f"reefline: {summary(msgspec.to_builtins(totals))}", file=sys.stderr, flush=True)
+        for line in (*dict.fromkeys(failures), last):
+            print(f"reefline: {printable(line)}", file=sys.stderr, flush=True)
+    if failures and not code:  # an agent may shrug off a miss, and a test must not
+        return 1
     if code == -signal.SIGINT:  # a shell leaves its loop only if the command itself died of this
         signal.signal(signal.SIGINT, signal.SIG_DFL)
         signal.raise_signal(signal.SIGINT)

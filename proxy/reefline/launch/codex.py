@@ -12,15 +12,25 @@ from typing import Any
 from reefline.errors import SettingsError
 from reefline.launch import files
 from reefline.launch.client import SERVER, Base, Client, Command, Wiring
+from reefline.launch.routing import is_local
+from reefline.routes import PROVIDERS
 
 SYSTEM_CONFIG = Path("/etc/codex/config.toml")
+_IGNORED_VARIABLE = "OPENAI_BASE_URL"
 _OVERRIDE = ("-c", "--config")
 
 
 class Codex(Client):
     def bases(self) -> dict[str, Base]:
         provider, key = self._provider
-        return {provider: Base(files.at(self._config, *key.split(".")), f"Codex's {key}", "/v1")}
+        url, variable = files.at(self._config, *key.split(".")), self.command.environ.get(_IGNORED_VARIABLE)
+        if not url and variable and not is_local(variable) and variable.rstrip("/") != PROVIDERS["openai"]:
+            raise SettingsError(
+                f"{_IGNORED_VARIABLE} is set, but Codex itself ignores it, so it is unclear where your key belongs. "
+                f"Pass -c {key}=URL to codex, or unset the variable"
+            )
+        local = variable if variable and is_local(variable) else None
+        return {provider: Base(url or local, f"Codex's {key}" if url else _IGNORED_VARIABLE, "/v1")}
 
     @contextmanager
     def wired(self, wiring: Wiring) -> Iterator[Command]:

@@ -7,17 +7,21 @@ from collections.abc import Mapping
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from reefline.journal import Totals
 from reefline.launch import client_for
 from reefline.launch.client import Command, Wiring
 from reefline.launch.process import Agent
 from reefline.launch.routing import routed
-from reefline.server import serving
+from reefline.server import Server, serving
 from reefline.settings import Settings
 
+# Clients don't start without a key, although a replay needs none.
+_KEYS = ("ANTHROPIC_API_KEY", "OPENAI_API_KEY", "CODEX_API_KEY", "GEMINI_API_KEY", "GOOGLE_GENERATIVE_AI_API_KEY")
 
-async def run_behind_proxy(command: Command, settings: Settings) -> tuple[int, Totals]:
-    """The agent's exit code, and what the proxy did."""
+
+async def run_behind_proxy(command: Command, settings: Settings) -> tuple[int, Server]:
+    """The agent's exit code, and the proxy, which has stopped."""
+    if settings.replay and not settings.record_misses:
+        command = command.with_variables({name: "unused-in-replay" for name in _KEYS if not command.environ.get(name)})
     client, agent = client_for(command), Agent()
     settings, paths = routed(settings, client.bases())
     with agent.taking_signals(), TemporaryDirectory(prefix="reefline-") as scratch:
@@ -25,7 +29,7 @@ async def run_behind_proxy(command: Command, settings: Settings) -> tuple[int, T
             urls = {provider: server.url + path for provider, path in paths.items()}
             with client.wired(Wiring(urls, recall_command(settings, Path(scratch)), Path(scratch))) as wired:
                 code = await agent.run(wired.with_variables(_shared(settings, command.environ)))
-    return code, server.totals
+    return code, server
 
 
 def recall_command(settings: Settings, scratch: Path) -> list[str]:

@@ -1,0 +1,239 @@
+"""Where each client's requests would go, and what it is started with. Nothing here is sent anywhere."""
+
+import json
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+from multidict import CIMultiDict
+
+from reefline.errors import SettingsError
+from reefline.launch import client_for, codex
+from reefline.launch.client import Base, Command, Wiring
+from reefline.launch.routing import refuse_redirection, routed
+from reefline.launch.session import recall_command
+from reefline.routes import Router
+from reefline.settings import NamedRoute, Settings
+
+GATEWAY, OTHER, LOCAL = "https://gateway.example/llm", "https://other.example", "http://127.0.0.1:9000"
+RECALL = ['/an odd "path"/python', "-m", "reefline", "mcp"]
+
+
+@pytest.fixture(params=["clean", "from Windows"])
+def save(request):
+    def write(path, content):
+        text = content if isinstance(content, str) else json.dumps(content, indent=1)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes((f"{text}\n" if request.param == "clean" else "\ufeff" + text.replace("\n", "\r\n")).encode())
+
+    return write
+
+
+@pytest.fixture
+def client(machine, monkeypatch):
+    monkeypatch.setattr(codex, "SYSTEM_CONFIG", machine.home / "system.toml")
+
+    def make(program, *arguments, **variables):
+        return client_for(Command(str(program), arguments, machine.environ | variables, machine.work))
+
+    return make
+
+
+def urls(client):
+    return {name: base.url for name, base in client.bases().items()}
+
+
+@contextmanager
+def wired(client, scratch):
+    with client.wired(Wiring({name: f"http://proxy/{name}" for name in client.bases()}, RECALL, scratch)) as command:
+        yield command
+
+
+def destination(settings, bases, provider, path, **headers):
+    settings, paths = routed(settings, bases)
+    route, rest = Router(settings).choose(paths[provider] + path, CIMultiDict(headers))
+    return route.url(rest)
+
+
+@pytest.mark.parametrize("tail", ["", "/", "/v1", "/v1/", "/api/v4", "/v1beta/openai", "/deployments/x"])
+@pytest.mark.parametrize("name", ["openai", "v1", "_reefline", "日本 語/"])
+def test_the_upstream_is_asked_for_the_path_that_the_client_would_have_asked_for(name, tail):
+    went = destination(Settings(), {name: Base(GATEWAY + tail, "", "/v1")}, name, "/chat/completions")
+    assert went == f"{GATEWAY}{tail.rstrip('/')}/chat/completions"
+
+
+def test_one_providers_url_draws_no_other_providers_key():
+    bases = {"gemini": Base(GATEWAY, ""), "google": Base(None, "", "/v1beta")}
+    went = destination(Settings(), bases, "google", "/models", **{"x-goog-api-key": "k"})
+    assert went == "https://generativelanguage.googleapis.com/v1beta/models"
+
+
+def test_the_users_url_outranks_the_configuration_whose_routes_stay():
+    settings = Settings(upstream=OTHER, routes={"own-a": NamedRoute(OTHER), "mine": NamedRoute(f"{LOCAL}/", 4096)})
+    bases = {"a": Base(GATEWAY, ""), "b": Base(None, ""), "c": Base(LOCAL, "")}
+    assert [destination(settings, bases, name, "/x") for name in bases] == [f"{GATEWAY}/x", f"{OTHER}/x", f"{LOCAL}/x"]
+    after, paths = routed(settings, bases)
+    assert paths["c"] == "/mine" and settings.routes.items() <= after.routes.items()
+
+
+def test_an_upstream_flag_that_would_be_ignored_is_refused():
+    settings = Settings(upstream=OTHER, explicit=frozenset({"upstream"}))
+    routed(settings, {"a": Base(f"{OTHER}/v1", "")})
+    with pytest.raises(SettingsError, match="--upstream and THE_VARIABLE"):
+        routed(settings, {"a": Base(GATEWAY, "THE_VARIABLE")})
+
+
+@pytest.mark.parametrize("url", ["gateway.example", "https://me:hunter2@x.example", "https://x.example?k=hunter2", 7])
+def test_a_url_that_cannot_be_routed_is_refused_without_being_shown(url):
+    with pytest.raises(SettingsError, match="THE_VARIABLE must be") as refusal:
+        routed(Settings(), {"a": Base(url, "THE_VARIABLE")})
+    assert "hunter2" not in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        {"upstream": GATEWAY},
+        {"upstream": "http://127.0.0.1.evil.example"},
+        {"routes": {"anthropic": NamedRoute(GATEWAY)}},
+        {"judge": GATEWAY},
+        {"store": "redis://127.0.0.1@db.example"},
+        {"ca_file": "ca.pem"},
+        {"record": "../victim"},
+        {"replay": "script.tape"},
+    ],
+)
+def test_a_found_configuration_cannot_redirect(values):
+    with pytest.raises(SettingsError, match=rf"{next(iter(values))}.*--config"):
+        refuse_redirection(Settings(config="reefline.toml", **values))
+    refuse_redirection(Settings(upstream=LOCAL, judge="laya", store="redis://localhost", window=9000))
+    refuse_redirection(Settings(upstream=GATEWAY, explicit=frozenset({"upstream"})))
+
+
+def test_no_secret_is_on_the_recall_servers_command_line(tmp_path):
+    words = recall_command(Settings(store="redis://:hunter2@localhost", state_dir="state"), tmp_path)
+    assert words[0] == sys.executable and str(Path("state").absolute()) in words and "hunter2" not in str(words)
+    assert "hunter2" in Path(words[-1]).read_text()
+
+
+def test_claude_takes_its_url_from_the_strongest_source(client, machine, save):
+    def env(url):
+        return {"env": {"ANTHROPIC_BASE_URL": url}}
+
+    assert urls(client("claude")) == {"anthropic": None}
+    assert urls(client("/opt/claude.exe", ANTHROPIC_BASE_URL=OTHER)) == {"anthropic": OTHER}
+    save(machine.home / ".claude/settings.json", env(GATEWAY))
+    assert urls(client("claude", ANTHROPIC_BASE_URL=OTHER)) == {"anthropic": GATEWAY}
+    assert urls(client("claude", "--setting-sources", "project")) == {"anthropic": None}
+    save(machine.work / ".claude/settings.json", env(LOCAL))
+    assert urls(client("claude")) == {"anthropic": LOCAL}
+    save(machine.work / "mine.json", env(OTHER))
+    assert urls(client("claude", "--settings=mine.json")) == {"anthropic": OTHER}
+
+
+@pytest.mark.parametrize(
+    ("program", "name", "content", "variable"),
+    [
+        ("claude", ".claude/settings.local.json", '{"env": {"%s": "%s"}}', "ANTHROPIC_BASE_URL"),
+        ("gemini", ".gemini/.env", "%s=%s\nKEY=k", "GOOGLE_GEMINI_BASE_URL"),
+        ("python", ".env", "# mine\nexport %s='%s' # here", "OPENAI_BASE_URL"),
+    ],
+)
+def test_a_projects_url_is_neither_ignored_nor_trusted(client, machine, save, program, name, content, variable):
+    save(machine.work / name, content % (variable, GATEWAY))
+    with pytest.raises(SettingsError, match=variable):
+        client(program).bases()
+    assert GATEWAY in urls(client(program, **{variable: GATEWAY})).values()
+
+
+@pytest.mark.parametrize("content", ["{", "[]"])
+def test_settings_that_cannot_be_read_stop_the_run(client, machine, save, content):
+    save(machine.home / ".claude/settings.json", content)
+    with pytest.raises(SettingsError, match=r"settings\.json"):
+        client("claude").bases()
+    with pytest.raises(SettingsError, match=r"missing\.json"):
+        client("claude", "--settings", "missing.json").bases()
+
+
+def test_claudes_own_settings_and_arguments_are_kept(client, tmp_path):
+    theirs = {"model": "m", "env": {"TOKEN": "hunter2"}, "permissions": {"allow": ["Bash"]}}
+    with wired(client("claude", "hello", "--settings", json.dumps(theirs), "--", "--settings=x"), tmp_path) as command:
+        settings, servers = (json.loads(Path(word.split("=")[1]).read_text()) for word in command.arguments[:2])
+    assert command.arguments[2:] == ["hello", "--", "--settings=x"]
+    assert settings == {
+        "model": "m",
+        "env": {"TOKEN": "hunter2", "ANTHROPIC_BASE_URL": "http://proxy/anthropic"},
+        "permissions": {"allow": ["Bash", "mcp__reefline__recall"]},
+    }
+    assert servers["mcpServers"]["reefline"] == {"command": RECALL[0], "args": RECALL[1:], "alwaysLoad": True}
+
+
+def test_codex_takes_its_provider_from_files_profiles_and_overrides(client, machine, save, tmp_path):
+    assert urls(client("codex")) == {"openai": None}
+    save(
+        machine.home / ".codex/config.toml", f'openai_base_url = "{OTHER}"\n[model_providers.g]\nbase_url = "{GATEWAY}"'
+    )
+    save(machine.home / ".codex/work.config.toml", 'model_provider = "g"')
+    assert urls(client("codex")) == {"openai": OTHER}
+    assert urls(client("codex", "exec", "--ignore-user-config")) == {"openai": None}
+    assert urls(client("codex", "-p", "work")) == urls(client("codex", "-cmodel_provider=g")) == {"g": GATEWAY}
+    words = ("exec", "-c", f'model_providers.n={{base_url="{LOCAL}"}}', '--config=model_provider="n"', "hello")
+    assert urls(client("codex", *words)) == {"n": LOCAL}
+    with wired(client("codex", *words), tmp_path) as command:
+        assert urls(client("codex", *command.arguments)) == {"n": "http://proxy/n"}
+        assert (*command.arguments[:4], command.arguments[-1]) == words
+
+
+def test_codex_is_not_started_on_a_guess(client):
+    assert urls(client("codex", OPENAI_BASE_URL=LOCAL)) == {"openai": LOCAL}
+    with pytest.raises(SettingsError, match="openai_base_url"):
+        client("codex", OPENAI_BASE_URL=GATEWAY).bases()
+    with pytest.raises(SettingsError, match="model_providers"):
+        client("codex", "--oss").bases()
+
+
+def test_opencode_has_only_the_providers_that_are_set_up_redirected(client, machine, tmp_path):
+    providers = {
+        "mine": {"options": {"baseURL": GATEWAY}},
+        "openai": {"models": {"m": {"provider": {"api": OTHER}}}},
+        "amazon-bedrock": {"options": {"baseURL": OTHER}},
+        "openrouter": {},
+    }
+    program = tmp_path / "opencode"
+    program.write_text(f"#!/bin/sh\necho '{json.dumps({'provider': providers})}'\n")
+    program.chmod(0o700)
+    content = '{"permission": "ask", /* mine */ "provider": {"mine": {"name": "a // b",},},}'
+    opencode = client(program, ANTHROPIC_API_KEY="k", OPENCODE_CONFIG_CONTENT=content)
+    assert urls(opencode) == {"mine": GATEWAY, "anthropic": None}
+    with wired(opencode, tmp_path) as command:
+        config = json.loads(command.environ["OPENCODE_CONFIG_CONTENT"])
+    assert config["provider"]["mine"] == {"name": "a // b", "options": {"baseURL": "http://proxy/mine"}}
+    assert config["permission"] == {"*": "ask", "reefline_recall": "allow"}
+    assert config["mcp"]["reefline"]["command"] == RECALL
+
+
+def test_gemini_keeps_its_settings_and_sessions(client, machine, save, tmp_path):
+    real = machine.home / ".gemini"
+    save(real / "settings.json", '// mine\n{"mcpServers": {"theirs": {}}, "mcp": {"allowed": ["theirs"]}}')
+    save(real / ".env", f"GOOGLE_GEMINI_BASE_URL={GATEWAY}")
+    (real / "tmp").mkdir()
+    before = (real / "settings.json").read_bytes()
+    assert urls(client("gemini")) == {"gemini": GATEWAY}
+    with wired(client("gemini"), tmp_path / "scratch") as command:
+        own = Path(command.environ["GEMINI_CLI_HOME"], ".gemini")
+        settings = json.loads((own / "settings.json").read_text())
+        for name in ("tmp/session", "history/first", "projects.json"):
+            save(own / name, "saved")
+    assert list(settings["mcpServers"]) == settings["mcp"]["allowed"] == ["theirs", "reefline"]
+    assert settings["security"]["auth"]["selectedType"] == "gemini-api-key"
+    assert all((real / name).is_file() for name in ("tmp/session", "history/first", "projects.json"))
+    assert (real / "settings.json").read_bytes() == before
+
+
+def test_a_frameworks_variable_counts_as_the_users_url(client, tmp_path):
+    program = client("aider", OPENAI_API_BASE=GATEWAY, ANTHROPIC_BASE_URL=LOCAL, ANTHROPIC_API_BASE=OTHER)
+    assert urls(program) == {"anthropic": LOCAL, "openai": GATEWAY, "gemini": None}
+    with wired(program, tmp_path) as command:
+        assert command.environ["OPENAI_API_BASE"] == command.environ["OPENAI_BASE_URL"] == "http://proxy/openai"
+        assert command.environ["ANTHROPIC_API_BASE"] == OTHER
