@@ -11,6 +11,7 @@ from reefline.jsonwire import OverLimit, Unreadable, check_size, elements, membe
 
 HISTORY_FIELDS = tuple(dict.fromkeys(dialect.history_field for dialect in DIALECTS.values()))
 NOT_JSON = (Unreadable, OverLimit, RecursionError)
+_MOST_INFLATED = 1 << 30
 
 
 class Parts(NamedTuple):
@@ -42,14 +43,20 @@ def split(data: bytes) -> Parts:
     return Parts([data] if data else [], [], [])
 
 
+def readable(data: bytes, encoding: str, limit: int = _MOST_INFLATED) -> bytes:
+    """The data decompressed, or the very same if that cannot be done."""
+    with suppress(Unreadable, OverLimit):
+        return data if is_plain(encoding) else inflate(data, encoding, limit)
+    return data
+
+
 def plain(request: Request, limit: int) -> Request:
-    """The request with its body decompressed, if that can be done."""
-    if not is_plain(encoding := request.headers.get("Content-Encoding", "")):
-        with suppress(Unreadable, OverLimit):
-            body, headers = inflate(request.body, encoding, limit), request.headers.copy()
-            del headers["Content-Encoding"]
-            return request._replace(body=body, headers=headers)
-    return request
+    body = readable(request.body, request.headers.get("Content-Encoding", ""), limit)
+    if body is request.body:
+        return request
+    headers = request.headers.copy()
+    headers.popall("Content-Encoding")
+    return request._replace(body=body, headers=headers)
 
 
 def _cut(data: bytes, places: list[int]) -> list[bytes]:

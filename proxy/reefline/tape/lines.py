@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from reefline.record import Usage
 from reefline.settings import Policy
+from reefline.tape.bodies import readable
 
 TAPE_VERSION = 1
 MAGIC = "reefline-tape"
@@ -62,6 +63,10 @@ class Reply(Struct, omit_defaults=True):
     chunks: list[tuple[int, int]]
     """Milliseconds since the request arrived, and bytes."""
     ending: Ending = "complete"
+
+    def readable(self) -> bytes:
+        encoding = next((value for name, value in self.headers if name.lower() == "content-encoding"), "")
+        return readable(unpack(self.body), encoding)
 
 
 class Attempt(Struct, omit_defaults=True):

@@ -23,6 +23,8 @@ class Run:
     recording: lines.Recording
     pieces: list[bytes] = field(default_factory=list)
     links: list[tuple[int, bytes]] = field(default_factory=list)
+    sizes: dict[int, int] = field(default_factory=lambda: {NO_LINK: 0})
+    """The bytes up to and including each link."""
     counts: dict[int, int] = field(default_factory=dict)
     inherited: list[lines.Inherited] = field(default_factory=list)
     exchanges: dict[int, lines.Exchange] = field(default_factory=dict)
@@ -40,14 +42,18 @@ class Run:
         parts.messages.reverse()
         return parts
 
+    def size(self, body: Body) -> int:
+        return len(self.envelope(body).join()) + self.sizes[body.messages]
+
     def take(self, entry: lines.Entry) -> None:
-        """Raises `IndexError` if the line refers to something that has not come before it."""
+        """Raises `LookupError` if the line refers to something that has not come before it."""
         match entry:
             case lines.Pieces():
                 self.pieces += map(unpack, entry.texts)
             case lines.Links():
-                link = self._checked(entry.after)
+                link = entry.after
                 for piece in entry.pieces:
+                    self.sizes[len(self.links)] = self.sizes[link] + len(self.pieces[piece])
                     self.links.append((link, self.pieces[piece]))
                     link = len(self.links) - 1
             case lines.Counts():
@@ -58,14 +64,8 @@ class Run:
                 self.figures[entry.number] = entry
             case lines.Exchange():
                 for body in (entry.body, *(attempt.body for attempt in entry.attempts)):
-                    self._checked(body.messages)
-                    self.envelope(body)
+                    self.size(body)
                 self.exchanges[entry.number] = entry
-
-    def _checked(self, link: int) -> int:
-        if not NO_LINK <= link < len(self.links):
-            raise IndexError("no such link")
-        return link
 
 
 @dataclass(slots=True, eq=False)
@@ -75,6 +75,10 @@ class Recorded:
     run: Run
     exchange: lines.Exchange
     figures: lines.Figures | None
+
+    @property
+    def edited(self) -> bool:
+        return any(attempt.body != self.exchange.body for attempt in self.exchange.attempts)
 
     def parts(self) -> Parts:
         return self.run.parts(self.exchange.body)
@@ -111,7 +115,8 @@ def load(path: Path) -> Tape:
                 runs.append(Run(entry))
             elif entry:
                 runs[-1].take(entry)
-        except (ValueError, IndexError, RecursionError) as error:
-            raise TapeError(f"{path} is damaged at line {number}: {error}") from error
+        except (ValueError, LookupError, RecursionError) as error:
+            cause = "it refers to something that the tape lacks" if isinstance(error, LookupError) else error
+            raise TapeError(f"{path} is damaged at line {number}: {cause}") from error
     ordered = [(run, run.exchanges[n], run.figures.get(n)) for run in runs for n in sorted(run.exchanges)]
     return Tape(path, runs, [Recorded(number, *each) for number, each in enumerate(ordered, 1)], cut)

@@ -1,16 +1,13 @@
 """Turns what was captured into lines, and writes them. All of it runs in the recorder's one thread."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass, field
 from zlib import crc32
 
-from reefline.compression import inflate, is_plain
 from reefline.exchange import Head, Request
-from reefline.jsonwire import OverLimit, Unreadable
 from reefline.store.base import Archived
 from reefline.tape import lines
-from reefline.tape.bodies import plain, split
+from reefline.tape.bodies import plain, readable, split
 from reefline.tape.file import TapeFile, encode
 from reefline.tape.lines import NO_LINK, Body, pack
 from reefline.tape.privacy import Scrubber
@@ -57,11 +54,9 @@ class Writer:
     def reply(self, heard: Heard) -> lines.Reply:
         """It stays as it came, compressed or not, unless something has to be taken out of it."""
         headers, chunks = heard.head.headers.copy(), [(ms, len(chunk)) for ms, chunk in heard.chunks]
-        body = readable = b"".join(chunk for _, chunk in heard.chunks)
-        encoding = headers.get("Content-Encoding", "")
-        with suppress(Unreadable, OverLimit):
-            readable = body if is_plain(encoding) else inflate(body, encoding, self._limit)
-        if (scrubbed := self._scrubber.reply(readable)) != readable:
+        body = b"".join(chunk for _, chunk in heard.chunks)
+        text = readable(body, headers.get("Content-Encoding", ""))
+        if (scrubbed := self._scrubber.reply(text)) != text:
             headers.popall("Content-Encoding", None)
             if "Content-Length" in headers and heard.ending != "broken":
                 headers["Content-Length"] = str(len(scrubbed))
