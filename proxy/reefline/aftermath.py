@@ -44,7 +44,9 @@ class Aftermath:
         if seen:
             seen.tokens, seen.anchor = record.tokens_in if record.shadow else record.tokens_out, turn.anchor
             if record.usage:
-                seen.anchor = turn.gauge.learn(record.model, turn.anchor, await turn.count(sent), record.usage.input)
+                count = await turn.count(sent)
+                record.counted_in, record.counted, _ = count
+                seen.anchor = turn.gauge.learn(record.model, turn.anchor, count, record.usage.input)
                 if seen.anchor and seen.anchor is not turn.anchor:
                     seen.tokens = seen.anchor.reported
                     self._windows.accepted(turn.request.route, record.model, seen.tokens)
@@ -77,11 +79,11 @@ class Aftermath:
     async def _look_back(self, turn: Turn) -> None:
         """Note what the model's newest calls say about the cuts that it was shown."""
         last, stored, history = turn.last, turn.draft.stored, turn.history
-        if not (last and last.claim and stored and last.claim == turn.draft.claim) or turn.record.counting:
+        if not (last and stored and last.plan_id == turn.draft.plan_id) or turn.record.counting:
             return
-        if not (hindsight := self._hindsights.get(last.claim.plan)):
+        if not (hindsight := self._hindsights.get(last.plan_id)):
             hindsight = await self._reliever.in_worker(Hindsight, history.messages(), stored.plan)
-            self._hindsights.put(last.claim.plan, hindsight)
+            self._hindsights.put(last.plan_id, hindsight)
         answer = [entry.message for entry in history.entries[last.depth :] if entry.message.role is Role.MODEL]
         turn.record.regrets = [regret for message in answer for regret in hindsight.regrets(message)]
 
@@ -111,7 +113,7 @@ def _cache_miss(turn: Turn) -> CacheMiss:
     assert record.usage and turn.seen
     if not turn.seen.cached:
         return ""
-    edited = not record.shadow and (record.outcome == "relieved" or bool(last and last.claim != turn.draft.claim))
+    edited = not record.shadow and (record.outcome == "relieved" or bool(last and last.plan_id != turn.draft.plan_id))
     if not (edited or (last and record.usage.cached < last.tokens / 2)):
         return ""
     if caching.has_expired(record.model, turn.history, record.idle_s or 0):

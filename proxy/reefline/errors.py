@@ -11,3 +11,12 @@ class SettingsError(ReeflineError):
 
 class StoreError(ReeflineError):
     """The state folder or the shared store could not be read or written."""
+
+
+def whereabouts(error: BaseException) -> str:
+    """Names an unexpected error by its type and place. Its message may quote a conversation or a credential."""
+    trace = error.__traceback__
+    while trace and trace.tb_next:
+        trace = trace.tb_next
+    place = f" in {trace.tb_frame.f_globals.get('__name__')}, line {trace.tb_lineno}" if trace else ""
+    return type(error).__name__ + place

@@ -1,5 +1,7 @@
 """The edges of the pipeline. Serving, tapes and `simulate` differ only in what they plug in here."""
 
+import secrets
+import time
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple, Protocol, TypeVar
 
@@ -7,6 +9,7 @@ from multidict import CIMultiDict
 
 from reefline.record import Record
 from reefline.routes import Route
+from reefline.terminal import printable
 
 T = TypeVar("T")
 
@@ -26,6 +29,22 @@ class Request(NamedTuple):
     @property
     def path(self) -> str:
         return self.target.partition("?")[0]
+
+
+def record_of(request: Request, arrival: float | None = None) -> Record:
+    """The record of a request that nothing has happened to yet."""
+    return Record(
+        id=secrets.token_hex(6),
+        time=arrival or time.time(),
+        caller=request.caller,
+        route=request.route.name,
+        method=request.method,
+        path=printable(request.path[:200]),
+        status=499,
+        reason="other-endpoint",
+        bytes_in=len(request.body),
+        bytes_out=len(request.body),
+    )
 
 
 class Head(NamedTuple):

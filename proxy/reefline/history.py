@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from reefline.dialects import Dialect
 from reefline.entries import INLINE_BYTES, Entries, Entry
-from reefline.jsonwire import OverLimit, Span, Unreadable, check_size, elements, loads, members
+from reefline.jsonwire import TOO_DEEP, OverLimit, Span, Unreadable, check_size, elements, loads, members
 from reefline.lru import Lru
 from reefline_rules.conversation import Message, Role
 
@@ -97,7 +97,7 @@ class Histories:
             else:
                 history = self._read(dialect, caller, data, base, shared)
         except RecursionError:
-            raise OverLimit("the body's JSON is nested too deeply") from None
+            raise OverLimit(TOO_DEEP) from None
         if base:
             self._recent.drop(base)
         if not history.wrapped and (len(data) >= _WORTH_COMPARING or history.answered()):

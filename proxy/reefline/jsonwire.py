@@ -10,6 +10,8 @@ from msgspec import Raw
 
 Json = dict[str, Any]
 MAX_VALUES = 4_000_000
+MAX_DEPTH = 500
+TOO_DEEP = f"the body's JSON is nested more than {MAX_DEPTH} levels deep"
 
 
 class Unreadable(Exception):
@@ -96,9 +98,21 @@ _EXACT = json.JSONDecoder(parse_float=lambda digits: Raw(digits.encode()), parse
 def loads(data: bytes) -> Any:
     """Parse, keeping fractions and huge integers as they were spelled."""
     try:
-        return _EXACT.decode(data.decode())
+        value = _EXACT.decode(data.decode())
     except ValueError as error:
         raise Unreadable("not-json") from error
+    if len(data) > 2 * MAX_DEPTH:
+        _check_depth(value)
+    return value
+
+
+def _check_depth(value: Any) -> None:
+    level = [value]
+    for _ in range(MAX_DEPTH + 1):
+        if not (holders := [item for item in level if isinstance(item, dict | list)]):
+            return
+        level = [child for item in holders for child in (item.values() if isinstance(item, dict) else item)]
+    raise OverLimit(TOO_DEEP)
 
 
 def dumps(value: Any) -> bytes:

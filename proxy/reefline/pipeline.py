@@ -1,7 +1,6 @@
 """The path of a request: read, find its plan, relieve, send, recover, relay, journal."""
 
 import asyncio
-import secrets
 import time
 from contextlib import suppress
 
@@ -12,7 +11,7 @@ from reefline.compression import inflate, is_plain, readable_offer
 from reefline.dialects import Endpoint, endpoint_of
 from reefline.entries import Entries
 from reefline.errors import StoreError
-from reefline.exchange import Client, Request, Send, UpstreamError, Witness
+from reefline.exchange import Client, Request, Send, UpstreamError, Witness, record_of
 from reefline.handoff import Briefs
 from reefline.history import Histories, History
 from reefline.journal import Journal
@@ -53,18 +52,7 @@ class Pipeline:
         self._settling: set[asyncio.Task[None]] = set()
 
     async def handle(self, request: Request, send: Send, client: Client, witness: Witness = _NOBODY) -> None:
-        record = Record(
-            id=secrets.token_hex(6),
-            time=time.time(),
-            caller=request.caller,
-            route=request.route.name,
-            method=request.method,
-            path=printable(request.path[:200]),
-            status=499,
-            reason="other-endpoint",
-            bytes_in=len(request.body),
-            bytes_out=len(request.body),
-        )
+        record = record_of(request, witness.saw("time", time.time()))
         endpoint = endpoint_of(request.path) if request.method == "POST" else None
         relay, turn = Relay(send, client, record, endpoint), None
         try:
@@ -153,8 +141,9 @@ class Pipeline:
                 raise
             if turn.draft.claim:
                 record.outcome = "planned"
-            if last and last.claim == turn.draft.claim:
+            if last and last.plan_id == turn.draft.plan_id:
                 turn.declined_at = last.declined_at
+                turn.resent = (last.depth, last.size) == (record.messages, turn.draft.size())
             await self._reliever.shape(turn)
 
     async def _forward(self, turn: Turn, relay: Relay) -> None:
@@ -171,6 +160,7 @@ class Pipeline:
                     share = next(shares, None)
                     if not (share and await self._reliever.recover(turn, share, overflow.bytes)):
                         record.outcome, record.reason = "refused", "provider-refused"
+                        self._windows.gave_up(turn.request.route, record.model)
                     again = True
                 elif turn.draft.stored and not record.shadow and thinking.is_objection(turn.draft, relay.complaint()):
                     await self._reliever.remove_thinking(turn)

@@ -93,8 +93,8 @@ class Plans:
         newer = [claim for claim in claims if own < claim.generation <= len(history.links) and matches(history, claim)]
         return await self.under(history, max(newer, key=lambda claim: claim.generation)) if newer else None
 
-    async def borrow(self, loose: Draft) -> Draft:
-        return await self._claim(loose, loose.plan_id, loose.history.answered(), 0)
+    async def borrow(self, loose: Draft, depth: int) -> Draft:
+        return await self._claim(loose, loose.plan_id, depth, 0)
 
     async def commit(self, new: Draft, replaces: Claim | None, originals: Sequence[Original]) -> tuple[Draft, bool]:
         """Store a plan and all that it cites. Return what stands, which is another's plan if that came first."""

@@ -101,6 +101,10 @@ class Seen:
     cached: bool = False
     """Whether the provider has shown a prompt cache in this conversation."""
 
+    @property
+    def plan_id(self) -> str:
+        return self.claim.plan if self.claim else ""
+
 
 class Gauge:
     def __init__(self) -> None:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 from msgspec.structs import replace
 
 from reefline import caching, thinking
+from reefline.catch_up import catch_up
 from reefline.judge import Judge
 from reefline.plans import Draft, Plans
 from reefline.record import Edit
@@ -53,10 +54,8 @@ class Reliever:
         chosen = await self._admit(turn)
         draft = chosen.draft if chosen else turn.draft
         if cause := await self._cause(turn, draft):
-            if cause == "trigger" and not chosen and await self._borrow(turn):
-                return
             chosen = await self._worthwhile(turn, draft, cause) or chosen
-            if await self._is_hopeless(turn, chosen.draft if chosen else draft):
+            if await self._is_hopeless(turn, chosen.draft if chosen else turn.draft):
                 return
         if chosen:
             await self._commit(turn, chosen)
@@ -77,7 +76,8 @@ class Reliever:
     async def remove_thinking(self, turn: Turn) -> None:
         assert turn.draft.stored
         stored = replace(turn.draft.stored, remove_thinking=True, unbound=len(turn.history.links))
-        await self._commit(turn, Proposal(await self._plans.draft(turn.history, stored), (), "thinking"))
+        cause = turn.record.reason if turn.record.outcome == "relieved" else "thinking"
+        await self._commit(turn, Proposal(await self._plans.draft(turn.history, stored), (), cause))
 
     async def _cause(self, turn: Turn, draft: Draft) -> str:
         window, (_, trigger, target) = turn.window, turn.limits
@@ -89,36 +89,48 @@ class Reliever:
         bound = turn.witness.saw("bound", turn.upper_bound(draft))
         if bound <= target:
             return ""
-        turn.cache_expired = turn.witness.saw("expired", await self._cache_expired(turn))
-        if bound <= trigger and not turn.cache_expired:
+        expired = turn.witness.saw("expired", await self._cache_expired(turn))
+        if bound <= trigger and not expired:
             return ""
         tokens = await turn.measure(draft)
-        if tokens > target and turn.cache_expired:
+        if tokens > target and expired:
             return "idle"
         return "trigger" if tokens > trigger else ""
 
     async def _cache_expired(self, turn: Turn) -> bool:
         record = turn.record
-        if record.counting or (record.idle_s is not None and record.idle_s < _SHORTEST_CACHE_S):
-            return False
-        if seen := await self._store.last_seen(record.conversation):  # before a restart, or by another instance
-            record.idle_s = min(record.time - seen, record.idle_s or _UNLIMITED)
-        return caching.has_expired(record.model, turn.history, record.idle_s or 0)
+        if record.idle_s is None or record.idle_s > _SHORTEST_CACHE_S:
+            await catch_up(turn, self._store)
+        return not record.counting and caching.has_expired(record.model, turn.history, record.idle_s or 0)
 
     async def _borrow(self, turn: Turn) -> bool:
         loose = await self._plans.borrowable(turn.draft)
         if not loose or await turn.measure(loose) > (turn.limits.trigger or 0):
             return False
-        turn.draft, turn.record.outcome = await self._plans.borrow(loose), "planned"
+        last, answered = turn.last, turn.history.answered()
+        # If the turn before went under this plan and yet its claim doesn't match, the client rewrites its newest
+        # messages. The new claim then stops short of those.
+        goes_on = bool(last and last.plan_id == loose.plan_id and last.depth < answered)
+        turn.draft = await self._plans.borrow(loose, answered if goes_on else len(turn.history.links))
+        await _journal(turn, "" if goes_on else "trigger")
         return True
+
+    async def _is_repeat(self, turn: Turn) -> bool:
+        """Whether this request has been forwarded before. While it fits, it gets the same bytes again."""
+        if not (repeat := bool(turn.draft.claim and turn.draft.claim.depth == len(turn.history.links))):
+            await catch_up(turn, self._store)
+        return turn.witness.saw("repeat", repeat or turn.resent)
 
     async def _worthwhile(self, turn: Turn, draft: Draft, cause: str) -> Proposal | None:
         before, (usable, trigger, _) = await turn.measure(draft), turn.limits
         fits = cause in LEAST_SAVING and before <= (usable or _UNLIMITED)
-        if fits and turn.draft.claim and turn.draft.claim.depth == len(turn.history.links):
-            return None  # a retry of the request that was relieved
-        if fits and cause == "trigger" and before < turn.witness.saw("declined_at", turn.declined_at) * _RETRY_GROWTH:
+        routine = fits and cause == "trigger"
+        if routine and before < turn.witness.saw("declined_at", turn.declined_at) * _RETRY_GROWTH:
             reason = "declined-lately"
+        elif routine and await self._is_repeat(turn):
+            reason = "sent-before"
+        elif cause == "trigger" and draft is turn.draft and await self._borrow(turn):
+            return None
         else:
             proposal = await self._propose(turn, draft, cause)
             after = await turn.measure(proposal.draft)
@@ -126,7 +138,7 @@ class Reliever:
                 reason = "nothing-to-cut"
             elif fits and after > before * (1 - LEAST_SAVING[cause]):
                 reason = f"saves-too-little: {1 - after / before:.0%}"
-            elif fits and cause == "trigger" and after > (trigger or 0):
+            elif routine and after > (trigger or 0):
                 reason = "stays-over-trigger"
             else:
                 return proposal
@@ -198,11 +210,16 @@ class Reliever:
 
     async def _commit(self, turn: Turn, proposal: Proposal) -> None:
         turn.draft, first = await self._plans.commit(proposal.draft, turn.draft.claim, proposal.originals)
-        turn.declined_at, record = 0, turn.record
-        record.outcome, record.reason = ("relieved", proposal.cause) if first else ("planned", "")
-        if first and turn.draft.stored:
-            await turn.measure(turn.draft)
-            record.edits = _edits(turn, turn.draft.stored.plan)
+        await _journal(turn, proposal.cause if first else "")
+
+
+async def _journal(turn: Turn, cause: str) -> None:
+    """Note that the turn has taken another plan, which is a relief if there is a cause."""
+    turn.declined_at, record = 0, turn.record
+    record.outcome, record.reason = "relieved" if cause else "planned", cause
+    if cause and turn.draft.stored:
+        await turn.measure(turn.draft)
+        record.edits = _edits(turn, turn.draft.stored.plan)
 
 
 def _salt(turn: Turn, current: Draft) -> str:

@@ -9,20 +9,19 @@ from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import TYPE_CHECKING
 
-from aiohttp import web
-
 from reefline.access import Gate
-from reefline.errors import ReeflineError, StoreError
+from reefline.errors import StoreError
 from reefline.exchange import Client, Request
 from reefline.front import OWN_PREFIX, Front
 from reefline.instances import Instance, announced
 from reefline.judge import Judge
+from reefline.listener import listening
 from reefline.pages import Pages
 from reefline.pipeline import Pipeline
 from reefline.settings import Settings
 from reefline.store import open_store
 from reefline.tokens import Vocabulary
-from reefline.upstream import MAX_HEADER_BYTES, MAX_HEADERS, Upstream
+from reefline.upstream import Upstream
 from reefline.windows import Windows
 
 if TYPE_CHECKING:
@@ -31,8 +30,6 @@ if TYPE_CHECKING:
 log = logging.getLogger("reefline")
 
 _PRUNE_FIRST_S, _PRUNE_EVERY_S = 30, 3600
-_STREAMS_FINISH_S = 600
-_READ_BUFFER = 4 << 20
 _SWITCH_INTERVAL_S = 0.0005  # how long the planner's thread may keep the event loop waiting
 _WILDCARDS = {"0.0.0.0": "127.0.0.1", "::": "::1", "": "127.0.0.1"}
 
@@ -89,39 +86,17 @@ async def serving(settings: Settings, quiet: bool = False) -> AsyncIterator[Serv
             if part:
                 stack.push_async_callback(part.close)
         upstream = None if tape and tape.offline else server.upstream
-        front = Front(settings, server.gate, upstream, (tape or server).handle, Pages(server))
-        runner = await _listen(settings, front)
-        stack.push_async_callback(runner.cleanup)
+        front = Front(
+            settings, server.gate, upstream, (tape or server).handle, Pages(server), server.pipeline.journal.add
+        )
+        port = await stack.enter_async_context(listening(settings, front))
         if tape:
             tape.start(server.pipeline, server.upstream)
         host = _WILDCARDS.get(settings.host, settings.host)
-        server.origin = f"http://{f'[{host}]' if ':' in host else host}:{runner.addresses[0][1]}"
+        server.origin = f"http://{f'[{host}]' if ':' in host else host}:{port}"
         stack.enter_context(announced(settings, Instance(os.getpid(), server.origin, server.gate.operator_token)))
         stack.callback(asyncio.create_task(server.prune()).cancel)
         if settings.tokenizer == "o200k":
             server.vocabulary.load()
         await server.judge.start()
         yield server
-
-
-async def _listen(settings: Settings, front: Front) -> web.ServerRunner:
-    silent = logging.Logger("aiohttp", logging.CRITICAL)  # its reports quote requests, credentials and all
-    http = web.Server(
-        front,
-        handler_cancellation=True,
-        auto_decompress=False,
-        access_log=None,
-        logger=silent,
-        max_line_size=MAX_HEADER_BYTES,
-        max_field_size=MAX_HEADER_BYTES,
-        max_headers=MAX_HEADERS,
-        read_bufsize=_READ_BUFFER,
-    )
-    runner = web.ServerRunner(http, shutdown_timeout=_STREAMS_FINISH_S)
-    await runner.setup()
-    try:
-        await web.TCPSite(runner, settings.host, settings.port, backlog=1024).start()
-    except OSError as error:
-        await runner.cleanup()
-        raise ReeflineError(f"cannot listen on {settings.host} port {settings.port}: {error.strerror}") from error
-    return runner

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from reefline.clients import recall_tool
 from reefline.entries import total
-from reefline.errors import StoreError
+from reefline.errors import StoreError, whereabouts
 from reefline.exchange import Request, Witness
 from reefline.history import History
 from reefline.jsonwire import OverLimit
@@ -43,7 +43,9 @@ class Turn:
     window: Window | None = None
     limits: Limits = Limits(None, None, 0)  # noqa: RUF009
     declined_at: int = 0
-    cache_expired: bool = False
+    resent: bool = False
+    """Whether this very request has been forwarded before, under the same plan."""
+    caught_up: bool = False
     ruler: Ruler | None = None
     scale: Scale | None = None
     refused_draft: Draft | None = None
@@ -60,7 +62,7 @@ class Turn:
     def upper_bound(self, draft: Draft) -> int:
         """No less than the draft's tokens, found without counting: no byte is more than one token."""
         last = self.last
-        if last and last.tokens and last.model == self.record.model and last.claim == draft.claim:
+        if last and last.tokens and last.model == self.record.model and last.plan_id == draft.plan_id:
             return last.tokens + max(0, draft.size() - last.size)
         return draft.size()
 
@@ -89,10 +91,5 @@ def failing_open(record: Record) -> Iterator[None]:
         record.outcome, record.reason = "failed", printable(f"store: {error}")
         log.warning("Request %s went on without the store: %s", record.id, printable(str(error)))
     except Exception as error:
-        # Only where it happened is reported: the exception's message may quote the conversation.
-        frame = error.__traceback__
-        while frame and frame.tb_next:
-            frame = frame.tb_next
-        where = f"{frame.tb_frame.f_globals['__name__']}, line {frame.tb_lineno}" if frame else ""
-        record.outcome, record.reason = "failed", f"internal: {type(error).__name__} in {where}"
+        record.outcome, record.reason = "failed", f"internal: {whereabouts(error)}"
         log.error("Request %s met a fault in Reefline (%s)", record.id, record.reason)

@@ -53,13 +53,16 @@ async def _serve(settings: Settings) -> int:
     async with serving(settings) as server:
         print(_banner(server), flush=True)
         await stop.wait()
-    return 0
+    if server.tape:
+        print(server.tape.summary())
+    return 1 if server.tape and server.tape.failures else 0
 
 
 def _banner(server: "Server") -> str:
     settings, router = server.settings, Router(server.settings)
     base = f"{server.origin}/t/TOKEN" if server.gate.guarded else server.origin
     named = {f"/{name}": route for name, route in router.named.items()}
+    routes = [f"  {name:<10} -> {route.base}" for name, route in (router.defaults | named).items()]
     window = f"{settings.window:,} tokens" if settings.window else "by model"
     trigger = (
         f"{settings.trigger:,.0f} tokens" if settings.trigger > 1 else f"{settings.trigger:.0%} of the usable size"
@@ -71,8 +74,8 @@ def _banner(server: "Server") -> str:
             f"  ANTHROPIC_BASE_URL={base}",
             f"  OPENAI_BASE_URL={base}/v1",
             f"  GOOGLE_GEMINI_BASE_URL={base}",
-            "Routes:",
-            *(f"  {name:<10} -> {route.base}" for name, route in (router.defaults | named).items()),
+            *([] if server.tape and server.tape.offline else ["Routes:", *routes]),
+            *([server.tape.banner] if server.tape else []),
             *([f"Settings: {settings.config}"] if settings.config else []),
             f"Window: {window}; relief starts at {trigger}",
             server.judge.banner,
