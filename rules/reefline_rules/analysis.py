@@ -25,6 +25,9 @@ _PARTIAL = re.compile(r"truncated|<persisted-output>|too large|exceeds maximum|m
 _POINTER = re.compile(r"(?:file|content) (?:is |has )?(?:unchanged|not changed)|unchanged since", re.IGNORECASE)
 _VOLATILE = re.compile(r'^(?:Chunk ID|Wall time)\b.*\n|"(?:chunk_id|wall_time_seconds)": ?[\w".]+,', re.MULTILINE)
 _PROSE_READ = 20_000
+_FAMILIAR = 24  # blocks in a row; fewer may be mere repetition
+
+WORK = (Kind.RESULT, Kind.CALL, Kind.PROSE)  # the blocks whose lines can be quoted
 
 V = TypeVar("V")
 
@@ -55,7 +58,7 @@ class _Cache(Generic[V]):
     """Drops what was least lately used once the weights, in bytes, pass a bound."""
 
     def __init__(self, bound: int) -> None:
-        self._room = bound
+        self.bound = self._room = bound
         self._items: OrderedDict[bytes, tuple[V, int]] = OrderedDict()
 
     def get(self, key: bytes) -> V | None:
@@ -79,6 +82,18 @@ class Analyst:
     def gists(self, messages: Sequence[Message]) -> list[tuple[Gist, ...]]:
         known = [self._gists.get(message.key) for message in messages]  # first, or new ones would push these out
         return [gists or self._new_gists(message) for message, gists in zip(messages, known, strict=True)]
+
+    def read_ahead(self, messages: Sequence[Message]) -> None:
+        """Read back from the newest message, until some that were read before or until the cache would be full."""
+        room, familiar = self._readings.bound // 2, 0
+        for message in reversed(messages):
+            (gists,) = self.gists([message])
+            for block, gist in zip(message.blocks, gists, strict=True):
+                if block.kind in WORK:
+                    familiar = familiar + 1 if self.known(gist) else 0
+                    room -= self.reading(block, gist).weight
+            if familiar >= _FAMILIAR or room < 0:
+                return
 
     def known(self, gist: Gist) -> Reading | None:
         return self._readings.get(gist.digest)

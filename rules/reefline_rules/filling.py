@@ -3,8 +3,9 @@
 from collections.abc import Iterable, Mapping
 
 from reefline_rules import excerpts
+from reefline_rules.analysis import WORK
 from reefline_rules.evidence import Evidence
-from reefline_rules.history import WORK, Entry, History
+from reefline_rules.history import Entry, History
 from reefline_rules.ranking import Source, rank
 from reefline_rules.selection import Selection, Shown
 

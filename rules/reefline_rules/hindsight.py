@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
-from reefline_rules.conversation import Address, Block, Kind, Message
+from reefline_rules.conversation import Address, Block, Kind, Message, Role
 from reefline_rules.markers import FACTS, MARKER_ID
 from reefline_rules.names import words_in
 from reefline_rules.passages import SHORTEST_LINE
@@ -20,13 +20,17 @@ class Hindsight:
     """Repeating a call counts only if nothing was changed in between, and only once."""
 
     def __init__(self, messages: Sequence[Message], plan: Plan) -> None:
-        """`messages` is the history that the plan was made for."""
+        """`messages` is the history that the plan was made for. It may go on by the turn that is yet to be judged."""
+        end = len(messages)
+        for from_model in (False, True):
+            while end > plan.reach and (messages[end - 1].role is Role.MODEL) is from_model:
+                end -= 1
         self._reasons = {cut.id: cut.reason for cut in plan.cuts}
         self._hidden: dict[bytes, tuple[str, tuple[str, ...]]] = {}
         cuts = {cut.at: cut.reason for cut in plan.cuts if cut.reason not in FACTS}
         folded = {number for fold in plan.folds for number in range(fold.start, fold.end)}
         calls = {}
-        for number, message in enumerate(messages):
+        for number, message in enumerate(messages[:end]):
             for place, block in enumerate(message.blocks):
                 if block.kind is Kind.CALL:
                     call = calls[block.call_id] = read_call(block)

@@ -12,7 +12,6 @@ from reefline_rules.passages import Reading
 from reefline_rules.sizes import estimate
 from reefline_rules.tools import UNKNOWN_CALL, Call
 
-WORK = (Kind.RESULT, Kind.CALL, Kind.PROSE)  # the blocks whose lines can be quoted
 FRAMING = 4  # tokens around a block
 _SAMPLE = 30  # tokens, below which a block says little about the unit
 

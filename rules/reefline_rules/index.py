@@ -112,7 +112,8 @@ class Index:
         note, tokens = "", draft.tokens + sum(entry.block.tokens for entry in draft.keep)
         if draft.parts:
             opening = markers.note_opens(self._options) if first else markers.NOTE_GOES_ON
-            note = "\n".join([opening, *draft.parts, markers.NOTE_ENDS])
-            tokens += FRAMING + self._history.cost(f"{opening}\n{markers.NOTE_ENDS}")
+            ending = markers.USER_FOLLOWS if draft.keep else markers.NOTE_ENDS
+            note = "\n".join([opening, *draft.parts, ending])
+            tokens += FRAMING + self._history.cost(f"{opening}\n{ending}")
         keep, before = tuple(entry.at for entry in draft.keep), sum(step.tokens for step in draft.steps)
         return Fold(draft.steps[0].start, draft.steps[-1].end, note, keep, tuple(draft.ids), before, round(tokens))

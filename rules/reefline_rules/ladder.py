@@ -4,10 +4,11 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from reefline_rules import excerpts, last_resort, markers
+from reefline_rules.analysis import WORK
 from reefline_rules.conversation import Kind
 from reefline_rules.facts import find_facts
 from reefline_rules.filling import HORIZON, fill, work_since
-from reefline_rules.history import WORK, Entry, History
+from reefline_rules.history import Entry, History
 from reefline_rules.index import Index
 from reefline_rules.layout import Layout
 from reefline_rules.pins import NEWEST_MESSAGES, find_pins, stale_notices

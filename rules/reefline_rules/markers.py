@@ -19,6 +19,7 @@ FACTS = {
 }
 NOTE_GOES_ON = "[Reefline's index of folded steps goes on.]"
 NOTE_ENDS = "[End of Reefline's note.]"
+USER_FOLLOWS = "[End of Reefline's note. What the user sent next follows, unchanged.]"
 
 
 def make_id(options: Options, digest: bytes) -> str:

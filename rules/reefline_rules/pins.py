@@ -37,8 +37,7 @@ def find_pins(history: History, options: Options) -> Pins:
     chosen = {
         tool for tool in {e.call.tool for e in history.results} if any(fnmatchcase(tool, g) for g in options.pins)
     }
-    lists: dict[str, Entry | None] = {}
-    controls: dict[tuple[bytes, bytes], Entry] = {}
+    controls: dict[object, Entry | None] = {}
     pointed_at: set[tuple[str, ...]] = set()
     for entry in reversed(history.entries):
         kind, call, gist = entry.block.kind, entry.call, entry.gist
@@ -53,12 +52,13 @@ def find_pins(history: History, options: Options) -> Pins:
             pins.results[entry] = "recalled"
         elif call.tool in chosen:
             pins.results[entry] = "pinned by a setting"
-        elif (call.act is Act.TODO and lists.setdefault(call.tool, entry.asker) is entry.asker) or (
-            call.act is Act.CONTROL and controls.setdefault((call.signature, gist.output), entry) is entry
-        ):
-            pins.results[entry] = "control"
+        elif call.act in (Act.TODO, Act.CONTROL):
+            # The newest of a kind stands for the others: any todo list, or the very same answer to the same call.
+            like = call.tool if call.act is Act.TODO else (call.signature, gist.output)
+            if controls.setdefault(like, entry.asker) is entry.asker:
+                pins.results[entry] = "control"
         elif call.act is Act.READ and gist.pointer and age < POINTER_STEPS:
-            pointed_at.update((call.paths,))
+            pointed_at.add(call.paths)
         elif call.act is Act.READ and call.paths in pointed_at and not gist.pointer and not entry.failed:
             pins.results[entry] = "pointed at"
             if entry.asker and entry is entry.asker.answers[0]:

@@ -75,6 +75,11 @@ class Plan:
     folds: tuple[Fold, ...] = ()
 
     @property
+    def reach(self) -> int:
+        """How many messages come up to the last edit."""
+        return max([0, *(cut.at.message + 1 for cut in self.cuts[-1:]), *(fold.end for fold in self.folds[-1:])])
+
+    @property
     def saved(self) -> int:
         edits: tuple[Cut | Fold, ...] = (*self.cuts, *self.folds)
         return sum(edit.tokens_before - edit.tokens_after for edit in edits)

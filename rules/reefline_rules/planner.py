@@ -6,13 +6,12 @@ from types import MappingProxyType
 from reefline_rules import excerpts, handoff, judging
 from reefline_rules.analysis import Analyst
 from reefline_rules.conversation import Message, Role
-from reefline_rules.filling import fill, work_since
+from reefline_rules.filling import fill
 from reefline_rules.history import History
 from reefline_rules.ladder import ARRIVAL, Ladder
 from reefline_rules.pins import can_excerpt, find_pins
 from reefline_rules.plan import Brief, Budget, Candidate, Options, Plan, Relief, Step
 
-_PREPARED = 1_200_000  # tokens, which is about what the cache holds
 _ARRIVAL_EVIDENCE = 30_000  # tokens
 
 
@@ -23,9 +22,8 @@ class Planner:
         self._analyst = Analyst(cache_bytes)
 
     def prepare(self, messages: Sequence[Message]) -> None:
-        """Do ahead of time the part of a relief that depends on single messages."""
-        history = History(messages, self._analyst)
-        history.read_all(work_since(history, history.horizon(_PREPARED)))
+        """Do ahead of time the part of a relief that depends on single messages. It costs only what is new."""
+        self._analyst.read_ahead(messages)
 
     def candidates(self, messages: Sequence[Message], options: Options, limit: int = 64) -> list[Candidate]:
         """Old results for a judge to rank, largest first."""

@@ -16,7 +16,10 @@ _CLASSES = {
 _TABLE = b"".join(next((c for c, members in _CLASSES.items() if byte in members), b".") for byte in range(256))
 
 # Tokens of o200k for each run of character classes, by least squares on passages of agents' transcripts.
-_TOKENS = {b"a": 0.2, b"A": 0.3, b"0": 0.5, b".": 0.6, b"n": 0.8, b"u": 0.4, b"U": 0.8}
+_TOKENS = {
+    **{b"a": 0.115, b"0": 0.42, b".": 1.05, b"n": 0.475, b"u": 0.23, b"U": 0.57},
+    **{b" a": 0.36, b" A": 1.16, b".A": 0.48, b" 0": 1.28, b"  0": 1.31, b"0a": 1.9, b"..": -0.47, b"...": -0.75},
+}
 
 
 def utf8(text: str) -> bytes:

@@ -1,0 +1,62 @@
+"""Transcripts for fitting and simulation: Chat Completions bodies, as `.json` or `.json.zst` files in one folder."""
+
+import hashlib
+import json
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import groupby
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import zstandard
+
+from reefline_rules.conversation import Block, Kind, Message, Role
+from reefline_rules.history import FRAMING
+from reefline_rules.sizes import estimate, utf8
+
+_SPEAKERS = {
+    "system": (Role.SYSTEM, Kind.SYSTEM),
+    "developer": (Role.SYSTEM, Kind.SYSTEM),
+    "user": (Role.CLIENT, Kind.USER),
+    "assistant": (Role.MODEL, Kind.PROSE),
+    "tool": (Role.CLIENT, Kind.RESULT),
+}
+
+
+class Transcript(NamedTuple):
+    name: str
+    messages: list[Message]
+
+    def answers(self) -> Iterator[tuple[int, int]]:
+        """Where each of the model's turns begins and ends."""
+        for from_model, run in groupby(range(len(self.messages)), lambda n: self.messages[n].role is Role.MODEL):
+            if from_model:
+                numbers = list(run)
+                yield numbers[0], numbers[-1] + 1
+
+
+def load(folder: Path) -> list[Transcript]:
+    paths = sorted([*folder.glob("*.json"), *folder.glob("*.json.zst")])
+    if not paths:
+        raise SystemExit(f"{folder} holds no .json or .json.zst transcripts")
+    return [Transcript(path.name.partition(".")[0], _messages(path)) for path in paths]
+
+
+def _messages(path: Path) -> list[Message]:
+    with zstandard.open(path, "rb") if path.suffix == ".zst" else path.open("rb") as file:
+        body = json.load(file)
+    system = [{"role": "system", "content": body["system"]}] if body.get("system") else []
+    return [_message(message) for message in system + body["messages"]]
+
+
+def _message(message: dict[str, Any]) -> Message:
+    role, kind = _SPEAKERS[message["role"]]
+    content = message.get("content") or ""
+    text = content if isinstance(content, str) else "\n".join(part.get("text", "") for part in content)
+    blocks = [Block(kind, text, message.get("tool_call_id", ""))] if text or kind is Kind.RESULT else []
+    for call in message.get("tool_calls") or ():
+        arguments = call["function"]["arguments"]
+        arguments = arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
+        blocks.append(Block(Kind.CALL, arguments, call["id"], call["function"]["name"]))
+    sized = tuple(replace(block, tokens=FRAMING + round(estimate(block.text))) for block in blocks)
+    return Message(role, sized, hashlib.sha256(utf8(repr(sized))).digest())
