@@ -13,7 +13,8 @@ from reefline.settings import Settings
 
 TOKEN_HEADER = "X-Reefline-Token"
 SHARED_CALLER = "*"
-_TOKEN_PREFIX = re.compile(r"/t/([^/?]*)")
+FOREIGN = "this Host or Origin is not Reefline's own; add a name of its own to allowed_hosts"
+_TOKEN_PREFIX = re.compile(r"/t/([A-Za-z0-9_-]{16,})(?=[/?]|$)")
 _HOST = re.compile(r"(?:\[([0-9a-f:.]+)\]|([^:]+))(?::\d+)?")
 _IP_ADDRESS = re.compile(r"[\d.]+|.*:.*")
 
@@ -39,13 +40,13 @@ class Gate:
                 "or [callers], or trusted_network if everyone on that network may use this proxy"
             )
         names = (*settings.allowed_hosts, *((settings.host, socket.gethostname()) if self._exposed else ()))
-        self._names = {name.lower() for name in names}
+        self._names = {name.lower() for name in names if name}
         self.guarded = bool(tokens)
         self.operator_token = secrets.token_urlsafe(24)
 
     def take_token(self, target: str, headers: Mapping[str, str]) -> tuple[str, str]:
-        """The token that a request brings, and its path and query without it."""
-        if self.guarded and (prefix := _TOKEN_PREFIX.match(target)):
+        """The token that a request brings, and its path and query without it, even where none is needed."""
+        if prefix := _TOKEN_PREFIX.match(target):
             return prefix[1], "/" + target[prefix.end() :].removeprefix("/")
         return headers.get(TOKEN_HEADER, ""), target
 
@@ -64,7 +65,12 @@ class Gate:
         """Whether a web page elsewhere may have sent this, directly or by pointing its own name at our address."""
         host = headers.get("Host", "").lower()
         origin = headers.get("Origin", f"http://{host}").lower()
-        if not (parts := _HOST.fullmatch(host)) or origin not in (f"http://{host}", f"https://{host}"):
-            return True
-        name = parts[1] or parts[2]
-        return not (is_loopback(name) or name in self._names or (self._exposed and _IP_ADDRESS.fullmatch(name)))
+        return origin not in (f"http://{host}", f"https://{host}") or not self._is_ours(host)
+
+    def is_rebound(self, headers: Mapping[str, str]) -> bool:
+        """Whether a web page has pointed its own name at us. The upstream can't tell, since we replace the Host."""
+        return not self.guarded and "Origin" in headers and not self._is_ours(headers.get("Host", "").lower())
+
+    def _is_ours(self, host: str) -> bool:
+        name = parts[1] or parts[2] if (parts := _HOST.fullmatch(host)) else ""
+        return is_loopback(name) or name in self._names or (self._exposed and bool(_IP_ADDRESS.fullmatch(name)))

@@ -7,7 +7,8 @@ from typing import Any
 
 from reefline.jsonwire import OverLimit, Unreadable
 
-_SLICE = 1024  # so little input at a time that even a bomb's output comes in bounded pieces
+_SLICE = 512  # so little input at a time that even a bomb's output comes in pieces of at most 16 MB
+_KEPT_UNMEASURED = 16 << 20
 
 
 def _zstd() -> tuple[Callable[[], Any], type[Exception]]:
@@ -48,12 +49,14 @@ class Inflater:
 
 
 def inflate(data: bytes, encoding: str, limit: int) -> bytes:
+    """A large body is measured before it is kept, so that one past the limit costs little memory."""
     pieces, size = [], 0
     for piece in Inflater(encoding).feed(data):
         if (size := size + len(piece)) > limit:
             raise OverLimit(f"the body decompresses to more than {limit >> 20} MB (max_body_mb)")
-        pieces.append(piece)
-    return b"".join(pieces)
+        if size <= _KEPT_UNMEASURED:
+            pieces.append(piece)
+    return b"".join(pieces if size <= _KEPT_UNMEASURED else Inflater(encoding).feed(data))
 
 
 def readable_offer(accept_encoding: str) -> str:

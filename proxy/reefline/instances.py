@@ -2,10 +2,11 @@
 
 import json
 import os
-import secrets
+import re
 import socket
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from http.client import HTTPConnection, HTTPException
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
@@ -36,11 +37,12 @@ class Instance(NamedTuple):
 @contextmanager
 def announced(settings: Settings, instance: Instance) -> Iterator[None]:
     """A folder that can't be written doesn't stop the proxy: it only hides it from `status` and `handoff`."""
-    path = settings.state_path / "running" / f"{instance.pid}-{secrets.token_hex(4)}.json"
+    name = re.sub(r"\W+", "-", instance.url)  # so that it replaces the file of a proxy that was killed at this address
+    path = settings.state_path / "running" / f"{name}.json"
     with suppress(OSError):
         settings.state_path.mkdir(0o700, parents=True, exist_ok=True)
         path.parent.mkdir(0o700, exist_ok=True)
-        with open(path, "x", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+        with open(path, "w", opener=partial(os.open, mode=0o600)) as file:
             json.dump(instance._asdict(), file)
     try:
         yield

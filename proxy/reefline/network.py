@@ -17,9 +17,12 @@ def is_loopback(host: str) -> bool:
 
 
 def proxy_for(url: str) -> str | None:
-    """The proxy that `HTTPS_PROXY`, `HTTP_PROXY` and `NO_PROXY` choose. aiohttp's `trust_env` would read .netrc too."""
+    """The proxy that `HTTPS_PROXY`, `HTTP_PROXY` and `NO_PROXY` choose. aiohttp's `trust_env` would read .netrc too.
+
+    Plain HTTP to this machine is always direct: a proxy could read it, and would reach its own loopback instead.
+    """
     parts = urlsplit(url)
-    if is_loopback(parts.hostname or ""):
+    if parts.scheme == "http" and is_loopback(parts.hostname or ""):
         return None
     from urllib import request
 

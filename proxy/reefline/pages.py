@@ -9,6 +9,7 @@ import msgspec
 from aiohttp import web
 
 from reefline import __version__
+from reefline.access import FOREIGN
 from reefline.errors import StoreError
 from reefline.metrics import CONTENT_TYPE
 from reefline.routes import Router
@@ -25,7 +26,7 @@ class Pages:
     async def __call__(self, request: web.BaseRequest, path: str, token: str) -> web.StreamResponse:
         server, page = self._server, path.removeprefix("/")
         if server.gate.is_foreign(request.headers):
-            return _problem(403, "this Host or Origin is not Reefline's own; add a name of its own to allowed_hosts")
+            return _problem(403, FOREIGN)
         if not path:
             return web.Response(status=308, headers={"Location": "_reefline/"})
         if page == "health":
@@ -77,4 +78,4 @@ class Pages:
 
 
 def _problem(status: int, message: str) -> web.Response:
-    return web.json_response({"error": message}, status=status)
+    return web.json_response({"error": {"message": message}}, status=status)

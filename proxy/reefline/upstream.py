@@ -1,9 +1,12 @@
 """The connection to providers. It adds no header, keeps no cookie and follows no redirect."""
 
+import asyncio
+import ssl
+import time
 import warnings
 from collections.abc import Mapping
 from contextvars import ContextVar
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 from weakref import WeakSet
 
@@ -18,6 +21,9 @@ from reefline.settings import Settings
 MAX_HEADER_BYTES = 1 << 17
 MAX_HEADERS = 512
 _CONNECT_TIMEOUT_S = 30
+_STALE_SHOWS_WITHIN_S = 2.0
+"""A connection that breaks later than this was alive, and its request may be running and billed."""
+_BROKEN = (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError, aiohttp.ClientConnectionResetError)
 _HOP_BY_HOP = (
     "Connection",
     "Keep-Alive",
@@ -43,16 +49,22 @@ def end_to_end(headers: Mapping[str, str], *also_dropped: str) -> CIMultiDict[st
     return kept
 
 
+def is_websocket(headers: Mapping[str, str]) -> bool:
+    return headers.get("Upgrade", "").lower() == "websocket"
+
+
 class _Connector(aiohttp.TCPConnector):
-    """Tells the task that it serves whether its connection had been used before."""
+    """Tells the task that it serves whether its connection had been used before, and gives a retry a new one."""
 
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
         self._used: WeakSet[Any] = WeakSet()
 
     async def connect(self, *arguments: Any, **options: Any) -> aiohttp.connector.Connection:
-        _reused.set(False)
         connection = await super().connect(*arguments, **options)
+        while _reused.get() and connection.protocol in self._used:
+            connection.close()
+            connection = await super().connect(*arguments, **options)
         _reused.set(connection.protocol in self._used)
         self._used.add(connection.protocol)
         return connection
@@ -67,7 +79,7 @@ class _Reply:
         try:
             return await self._response.content.readany()
         except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError) as error:
-            raise UpstreamError(f"the upstream broke off its reply ({type(error).__name__})") from error
+            raise UpstreamError(f"the upstream broke off its reply ({_cause(error)})") from error
 
     def close(self) -> None:
         self._response.close()
@@ -75,9 +87,10 @@ class _Reply:
 
 class Upstream:
     def __init__(self, settings: Settings) -> None:
-        self.session = aiohttp.ClientSession(
+        self._session = partial(
+            aiohttp.ClientSession,
             connector=_Connector(limit=0, ssl=tls(settings)),
-            timeout=aiohttp.ClientTimeout(sock_connect=_CONNECT_TIMEOUT_S, sock_read=settings.upstream_timeout),
+            timeout=aiohttp.ClientTimeout(connect=_CONNECT_TIMEOUT_S, sock_read=settings.upstream_timeout),
             cookie_jar=aiohttp.DummyCookieJar(),
             skip_auto_headers=_AUTOMATIC,
             auto_decompress=False,
@@ -85,18 +98,32 @@ class Upstream:
             max_field_size=MAX_HEADER_BYTES,
             max_headers=MAX_HEADERS,
         )
+        self.session, self._timeout_s = self._session(), settings.upstream_timeout
         self.proxy_for = lru_cache(maxsize=None)(proxy_for)
 
+    def sibling(self, middleware: aiohttp.ClientMiddlewareType) -> aiohttp.ClientSession:
+        """Another session on the same connections."""
+        return self._session(connector_owner=False, middlewares=[middleware])
+
     async def send(self, request: Request) -> Reply:
+        began, unused = time.monotonic(), _reused.set(False)
         try:
-            try:
-                return await self._send(request)
-            except (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError, aiohttp.ClientConnectionResetError):
-                if not _reused.get():
-                    raise
-                return await self._send(request)  # the upstream had closed an idle connection
+            async with asyncio.timeout(self._timeout_s):  # aiohttp's own clock only starts once the body has gone out
+                try:
+                    return await self._send(request)
+                except _BROKEN:
+                    if not _reused.get() or time.monotonic() - began > _STALE_SHOWS_WITHIN_S:
+                        raise
+                    return await self._send(request)  # the upstream had closed an idle connection
         except (aiohttp.ClientError, OSError) as error:
-            raise unreachable(request, error) from error
+            raise self.unreachable(request, error) from error
+        finally:
+            _reused.reset(unused)
+
+    def unreachable(self, request: Request, error: Exception) -> UpstreamError:
+        route = request.route
+        via = ", through the proxy in HTTPS_PROXY or HTTP_PROXY" if self.proxy_for(route.base) else ""
+        return UpstreamError(f"no reply from {route.base} (route {route.name}{via}): {_cause(error)}")
 
     async def _send(self, request: Request) -> Reply:
         return _Reply(
@@ -115,9 +142,17 @@ def url_of(request: Request) -> URL:
     return URL(request.route.url(request.target), encoded=True)
 
 
-def unreachable(request: Request, error: Exception) -> UpstreamError:
+def _cause(error: Exception) -> str:
     """aiohttp's own messages may quote the URL, whose query can hold a key."""
-    cause = error.os_error if isinstance(error, aiohttp.ClientConnectorError) else error
-    cause = error.certificate_error if isinstance(error, aiohttp.ClientConnectorCertificateError) else cause
-    detail = getattr(cause, "strerror", None) or type(error).__name__
-    return UpstreamError(f"no reply from {request.route.base} (route {request.route.name}): {detail}")
+    match error:
+        case aiohttp.ClientConnectorCertificateError(certificate_error=ssl.SSLCertVerificationError() as refusal):
+            return f"its certificate was refused: {refusal.verify_message}. For a private authority, set ca_file"
+        case aiohttp.ClientHttpProxyError():
+            return f"the proxy answered {error.status}"
+        case aiohttp.ConnectionTimeoutError():
+            return f"no connection within {_CONNECT_TIMEOUT_S} s"
+        case TimeoutError():
+            return "it was silent for longer than upstream_timeout"
+        case aiohttp.ClientConnectorError(os_error=OSError(strerror=str(reason))) | OSError(strerror=str(reason)):
+            return reason
+    return type(error).__name__
