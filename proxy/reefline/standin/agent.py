@@ -1,9 +1,8 @@
 """Plays a conversation against a base URL as real agents do: the whole history, unshortened, on every turn."""
 
 import copy
-import io
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import aiohttp
@@ -64,17 +63,14 @@ class Agent:
     def body(self, turn: int) -> bytes:
         """The request for a turn. Earlier turns that were never played have no thinking."""
         for index in range(len(self._past), turn - 1):
-            self._past.append(_encoded(self._messages(index)))
+            self._past.append(_encoded(self._messages(index)) + b",")
         newest = [*(self._messages(turn - 1) if turn else ()), *self._user(turn)]
         if self.dialect == "anthropic":  # the cache mark moves to the newest block
             newest[-1]["content"][-1] |= MARK
         envelope = dict(self.envelope)
-        history = [_encoded(envelope.pop(self._form.history, [])), *self._past[: max(turn - 1, 0)], _encoded(newest)]
-        return b'%s,"%s":[%s]}' % (
-            _encoded([envelope])[:-1],
-            self._form.history.encode(),
-            b",".join(filter(None, history)),
-        )
+        system = envelope.pop(self._form.history, None)
+        start = _encoded([{**envelope, self._form.history: system or []}])[:-2] + (b"," if system else b"")
+        return b"".join([start, *self._past[: max(turn - 1, 0)], _encoded(newest), b"]}"])
 
     async def play(self, until: int | None = None, every: int = 1) -> list[Exchange]:
         """Play the turns before `until`, and stop at an error. `every=10` sends only each tenth, and the last."""
@@ -106,7 +102,12 @@ class Agent:
 
     async def _send(self, session: aiohttp.ClientSession) -> Exchange:
         body = self.body(self.turn)
-        async with session.post(self.url + self.path, data=io.BytesIO(body), headers=self.headers) as response:
+        headers = {**self.headers, "content-length": str(len(body))}
+
+        async def whole() -> AsyncIterator[bytes]:  # aiohttp warns of large bytes, and copies a BytesIO
+            yield body
+
+        async with session.post(self.url + self.path, data=whole(), headers=headers) as response:
             return Exchange(self.turn, len(body), response.status, response.headers, await response.read())
 
     def _user(self, index: int) -> list[Json]:

@@ -3,6 +3,7 @@
 import base64
 import hashlib
 from collections.abc import Iterator
+from functools import lru_cache
 from itertools import groupby, pairwise
 
 from reefline.standin.reading import Part
@@ -11,6 +12,7 @@ UNBOUND = "Invalid `signature` in `thinking` block. The block is bound to a diff
 GEMINI_SIGNATURE = base64.b64encode(b"stand-in thought").decode()
 
 
+@lru_cache(maxsize=2048)  # each request repeats the one before
 def _digest(*values: object) -> str:
     return hashlib.blake2b(ascii(values).encode(), digest_size=9).hexdigest()
 
