@@ -118,6 +118,15 @@ async def test_ollama_is_asked_again_once_the_model_has_loaded(world):
         assert (await world.window(windows)).size == size
 
 
+async def test_a_model_that_never_shows_as_loaded_stops_holding_requests_up(world):
+    world.provider.pages = ollama(None)
+    windows = world.start()
+    for _ in range(20):
+        await world.window(windows)
+        windows.accepted(world.route, MODEL, 100)
+    assert sum(got.path == "/api/ps" for got in world.provider.gets) == 1 + registry.MAX_UNSEEN
+
+
 async def test_a_set_window_stands_unless_the_server_would_truncate(world):
     world.provider.pages = ollama(4096, "qwen3:8b")
     windows = world.start(window=9000, explicit=frozenset({"window"}))

@@ -26,6 +26,7 @@ SHARE_S = 15  # between looks at what other instances have learned
 ASK_AGAIN_S = 300
 RELOADABLE_S = 15  # for a server that truncates silently, since no refusal would tell of a smaller window
 UNLOADED_S = 1
+MAX_UNSEEN = 3  # Ollama never lists its cloud models as loaded
 BACK_OFF_S = (30, 120, 600, 3600)
 
 
@@ -41,7 +42,8 @@ class _Model:
     probe: Probe | None = None  # the one that the server last answered
     failures: int = 0
     priced: bool = False
-    loaded: bool = True
+    loading: bool = False  # the server will give a size once the model is loaded
+    unseen: int = 0  # requests answered since it last gave one
     ask_at: float = 0.0
     refresh_at: float = 0.0
     refreshing: asyncio.Task[None] | None = None
@@ -118,7 +120,8 @@ class Windows:
         """Note that the upstream took an input of that size."""
         entry = self._entry(route, model)
         entry.fitted = max(entry.fitted, tokens)
-        if not entry.loaded:  # but now it is
+        if entry.loading:
+            entry.unseen += 1
             entry.ask_at = entry.refresh_at = 0.0
         if (lesson := entry.lesson.after_success(tokens)) is not entry.lesson:
             self._keep(entry, lesson)
@@ -161,22 +164,23 @@ class Windows:
         if not (entry.user or entry.upstream or entry.catalogue or entry.priced):
             async with self._one_lookup:
                 entry.catalogue, entry.priced = await catalogue.priced(entry.route.base, entry.name), True
-        entry.urgent = not entry.loaded
+        entry.urgent = entry.loading
 
     async def _ask(self, entry: _Model, credentials: Mapping[str, str]) -> None:
         probes = probes_for(entry.route, entry.name, credentials, user_set=bool(entry.user))
         probes = sorted(probes, key=lambda probe: probe != entry.probe)
         if answer := await self._discovery.ask(entry.route, entry.name, credentials, probes):
             entry.probe, window = answer
-            entry.loaded, entry.failures = window.size is not None, 0
-            if entry.loaded or not entry.upstream:  # an idle model is unloaded, and most likely comes back as it was
+            entry.failures, entry.unseen = 0, 0 if window.size else entry.unseen
+            entry.loading = not window.size and entry.unseen < MAX_UNSEEN
+            if window.size or not entry.upstream:  # an idle model is unloaded, and most likely comes back as it was
                 if entry.upstream and entry.upstream.size and entry.upstream.size != window.size:
                     self._keep(entry, Lesson())  # it was about the server as it ran before
                 entry.upstream = window
-            wait = UNLOADED_S if not entry.loaded else RELOADABLE_S if window.sure else ASK_AGAIN_S
+            wait = UNLOADED_S if entry.loading else RELOADABLE_S if window.sure else ASK_AGAIN_S
         else:
             wait = BACK_OFF_S[min(entry.failures, len(BACK_OFF_S) - 1)]
-            entry.loaded, entry.failures = True, entry.failures + 1
+            entry.loading, entry.failures = False, entry.failures + 1
         entry.ask_at = self._clock() + wait
 
     async def _load(self, entry: _Model) -> None:
