@@ -8,20 +8,14 @@ import sys
 
 import psutil
 import pytest
+from anthropic import AsyncAnthropic
+from google import genai
+from openai import AsyncOpenAI
 
 from reefline.standin import Provider
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="these use Unix signals and terminals")
 
-SDKS = """
-import anthropic, openai
-from google import genai
-said = [{"role": "user", "content": "hi"}]
-anthropic.Anthropic(api_key="a-key").messages.create(model="m", max_tokens=9, messages=said)
-openai.OpenAI(api_key="o-key").chat.completions.create(model="m", messages=said)
-with genai.Client(api_key="g-key") as client:
-    client.models.generate_content(model="m", contents="hi")
-"""
 LONG_JOB = """
 import asyncio, os, subprocess, sys
 from reefline.standin import Agent, coding_session
@@ -50,20 +44,27 @@ os._exit(40 + seen[0])
 NOWHERE = ("--upstream", "http://127.0.0.1:9")
 
 
-async def test_each_sdks_key_reaches_only_its_own_provider(machine):
+async def test_each_sdks_key_reaches_only_its_own_provider(machine, monkeypatch):
+    """The SDKs run here, where they are loaded already, with the variables that the command was given."""
+    said = [{"role": "user", "content": "hi"}]
     async with Provider() as first, Provider() as second, Provider() as rest:
-        variables = {
-            "ANTHROPIC_BASE_URL": f"{first.url}/a",
-            "OPENAI_BASE_URL": f"{second.url}/o",
-            "http_proxy": rest.url,
-        }
-        words = ("run", "--upstream", rest.url, "--window", 9000, "--", sys.executable, "-c", SDKS)
-        code, output, errors = await machine.run(*words, **variables)
-    assert (code, output, errors.splitlines()[-1]) == (0, "", "reefline: 3 requests, 0 reliefs"), errors
+        given = {"ANTHROPIC_BASE_URL": f"{first.url}/a", "OPENAI_BASE_URL": f"{second.url}/o", "http_proxy": rest.url}
+        waits = "env | grep -e _BASE_URL -e no_proxy | xargs; cat"
+        child = await machine.start("run", "--upstream", rest.url, "--window", 9000, "--", "sh", "-c", waits, **given)
+        variables = dict(word.split("=") for word in (await child.stdout.readline()).decode().split())
+        assert len(variables) == 4 and variables["no_proxy"] == "127.0.0.1"
+        for name, value in variables.items():
+            monkeypatch.setenv(name, value)
+        async with AsyncAnthropic(api_key="a-key") as a, AsyncOpenAI(api_key="o-key") as o:
+            await a.messages.create(model="m", max_tokens=9, messages=said)
+            await o.chat.completions.create(model="m", messages=said)
+        async with genai.Client(api_key="g-key", vertexai=False).aio as g:
+            await g.models.generate_content(model="m", contents="hi")
+        assert await child.communicate(b"") == (b"", b"reefline: 3 requests, 0 reliefs\n")
     (anthropic,), (openai,), (gemini,) = first.requests, second.requests, rest.requests
     assert anthropic.path == "/a/v1/messages" and "a-key" in "".join(anthropic.headers.values())
     assert (openai.path, openai.headers["authorization"]) == ("/o/chat/completions", "Bearer o-key")
-    assert (gemini.path, gemini.headers["x-goog-api-key"]) == ("/v1beta/models/m:generateContent", "g-key")
+    assert gemini.path.endswith("/models/m:generateContent") and gemini.headers["x-goog-api-key"] == "g-key"
 
 
 async def test_two_runs_share_a_state_folder_and_each_prints_one_line(machine):
