@@ -46,7 +46,7 @@ _EVENT = rb"(?m)^(?:data|error): ?(.*)"
 _PLAIN = [
     (_any(pattern), replacement)
     for pattern, replacement in (
-        (r"https?://\S+|\\+n|\b(?:invalid_request|BadRequest)\w*", " "),
+        (r"https?://\S+|\\+n|\b(?:invalid_request|BadRequest)\w*|Input(?= should be)", " "),
         (r"\\+u003([ce])|&([lg])t;", lambda found: "<" if (found[1] or found[2]) in "cl" else ">"),
         (r"(?<=\d)[,_](?=\d{3}\b)", ""),
         (r"(?<![\w.-])(\d{1,4})[kK]\b", r"\g<1>000"),
@@ -107,8 +107,12 @@ _TOO_MANY_TOKENS = [
             r"(?:prompt|input|conversation|messages?) (?:length|len\b|exceed)|length of (?:the )?(?:prompt|input)",
             _EXCESS,
         ),
-        (r"(?:request|current) length (?:is |\()?\d|(?:input|prompt) limit|token count", _EXCESS),
+        (
+            r"(?:request|current) length (?:is |\()?\d|(?:input|prompt) limit|token count",
+            _EXCESS,
+        ),
         (rf"\b{_INPUT}\b", r"\d{4} tokens", r"model|max|limit", r"\b\d{4,9}\b\D{1,80}\b\d{4}"),
+        (r"conversation.{0,30} max(?:imum)? length", _EXCESS),
         (r"too many (?:\w+ ){0,2}tokens|tokens? limit (?:\w+ ){0,2}(?:exceeded|reached)|exceed.{0,40} tokens? limit",),
         (r"exceed.{0,30} (?:max|maximum|limit|allowed).{0,30} tokens|tokens.{0,30} exceed.{0,30} (?:max|limit)",),
         (r"context (?:is )?(?:overflow|full|exceeded)|(?:exceeds?|overflows?|out of) (?:\w+ ){0,2}context\b",),
@@ -119,10 +123,11 @@ _TOO_MANY_TOKENS = [
 ]
 _TOO_MANY_BYTES = _any(
     r"(?:request|payload|body|entity|content)(?: size| length)?(?: is| was)? too (?:large|big)",
-    r"(?:request|payload|body) (?:size|body|length|exceed).{0,60}(?:exceed|limit|max|larger|too large)",
+    r"(?:(?:request|payload|body) (?:size|body|length|exceed)|message size).{0,60}(?:exceed|limit|max|larger|too large)",
     r"(?:exceed|limit).{0,30} (?:request|payload) (?:body|size)|prompt: expected max length",
     r"too (?:many|much) (?:\w+ ){0,2}(?:images|media|documents|bytes|messages)|many-image",
-    r"(?:at most|maximum of|up to|more than) \d+ (?:images?|pdf pages|messages)|number of (?:images|messages)",
+    r"(?:at most|maximum of|up to|more than) \d+ (?:images?|pdf pages|messages)",
+    r"(?<!reduce the )number of (?:images|messages)",
     r"\b(?:messages|input) ?: array too long|请求体.{0,10}(?:过大|超)",
 )
 _IN_TOKENS = _any("token|input limit", _WINDOW)
@@ -137,7 +142,7 @@ _FIGURES = [
     _any(re.sub(r"\{([a-z]+)(\d?)\}", r"(?<![\\d.])(?P<\1\2>\\d{1,9})(?!\\w|\\.\\d)", phrase))
     for phrase in (
         r"(?:at least|\bby|bound for|value=|code[ :=]*|status[ :=]*|error[ :(]*|http|\bid[ :=]*|\bpos|-) ?{skip}",
-        r"{skip} ?(?:bytes|char|[kmg]i?b\b|tokens? (?:over|too many|more than))",
+        r"{skip} ?(?:bytes|char|[kmg]i?b\b|(?:tokens? )?(?:over|too many|more than))",
         r"(?:input|prompt) (?:and|plus|\+) [^\d]{0,30}\({total}\)",
         r"{part} \+ {output} (?:= \d+ )?> {window}",
         r"{output} > {window} - {part}",
@@ -155,7 +160,7 @@ _FIGURES = [
         _WINDOW + r"(?: (?:of|for) (?:this|the) model)?" + _LINK + "{window}",
         r"(?:\blimit|\bmax(?:imum)?|\ballowed|at most|up to|(?:less|fewer) than(?: or equal to)?|[<>]=?|more than"
         r"|supports?|(?:cannot|not) exceed|capacity)" + _LINK + "{window}",
-        r"{window}[ -](?:tokens? )?(?:max|limit|context|window)",
+        r"{window}[ -](?:tokens? )?(?:max|limit|context|window|allowed)",
         r"(?:\blimit|\bmax|\ballowed|上限|限制|最大)[^\d.,;，。]{0,45}{window}",
         r"(?:total(?: of)?|requested)" + _LINK + "{total}",
         r"(?:prompt|inputs?|messages?|request|given|got|current|actual|found|received|sent|provided|resulted in|has"
