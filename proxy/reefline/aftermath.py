@@ -1,11 +1,9 @@
 """The work that waits until the client has its reply: counting, learning, and getting ready for the next relief."""
 
 import logging
-from contextlib import suppress
 
 from reefline import caching
 from reefline.diagnosis import diagnose
-from reefline.errors import StoreError
 from reefline.handoff import Briefs
 from reefline.judge import Judge
 from reefline.lru import Lru
@@ -73,8 +71,7 @@ class Aftermath:
             await self._reliever.in_worker(planner.prepare, messages)
             if self._judge.enabled and record.tokens_out > trigger * _ASK_FROM:
                 self._judge.ask_ahead(await self._reliever.in_worker(planner.candidates, messages, turn.options()))
-        with suppress(StoreError):  # the journal's writer reports a store that fails
-            await self._briefs.follow(turn)
+        self._briefs.follow(record)
 
     async def _look_back(self, turn: Turn) -> None:
         """Note what the model's newest calls say about the cuts that it was shown."""

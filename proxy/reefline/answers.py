@@ -2,7 +2,7 @@
 
 from multidict import CIMultiDict
 
-from reefline.diagnosis import facts
+from reefline.account import facts
 from reefline.dialects import DIALECTS, Dialect, endpoint_of
 from reefline.exchange import Answer, Head, Request
 from reefline.jsonwire import dumps

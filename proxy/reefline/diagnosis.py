@@ -1,5 +1,6 @@
 """Says where a request's tokens are, and what would make room."""
 
+from reefline.account import SHARES
 from reefline.plans import Draft
 from reefline.record import Diagnosis, Record
 from reefline.turn import Turn
@@ -8,15 +9,12 @@ from reefline_rules.view import makeup
 
 _LARGEST = 5
 _NEW_START = "start a new conversation from `reefline handoff`"
-_SHARES = {
-    "system": ("system text", "Shorten the system prompt and the instruction files that it loads"),
-    "tools": (
-        "tool definitions",
-        "Offer the model fewer tools, such as by turning off MCP servers that it doesn't need",
-    ),
-    "user": ("user turns", f"Put long text in a file for the agent to read, or {_NEW_START}"),
-    "pinned": ("pinned results", f"Compact the conversation, or {_NEW_START}"),
-    "other": ("the rest", f"Compact the conversation, or {_NEW_START}"),
+_FIXES = {
+    "system": "Shorten the system prompt and the instruction files that it loads",
+    "tools": "Offer the model fewer tools, such as by turning off MCP servers that it doesn't need",
+    "user": f"Put long text in a file for the agent to read, or {_NEW_START}",
+    "pinned": f"Compact the conversation, or {_NEW_START}",
+    "other": f"Compact the conversation, or {_NEW_START}",
 }
 _SERVER_SETTINGS = {
     "upstream:ollama": "OLLAMA_CONTEXT_LENGTH",
@@ -35,7 +33,7 @@ def diagnose(turn: Turn, draft: Draft, tokens: int, of_bytes: bool) -> Diagnosis
         preamble["tools" if name in history.dialect.tool_fields else "system"] += entry.tokens
     local = (preamble["system"] + shares.system, preamble["tools"], shares.user, shares.pinned, shares.other)
     factor = tokens / max(1, sum(local))
-    items = [*shares.largest, *(Item(_SHARES[name][0], size) for name, size in preamble.items() if size)]
+    items = [*shares.largest, *(Item(SHARES[name], size) for name, size in preamble.items() if size)]
     largest = [Item(item.name, round(item.tokens * factor)) for item in sorted(items, key=lambda item: -item.tokens)]
     system, tools, user, pinned, other = (round(size * factor) for size in local)
     diagnosis = Diagnosis(system, tools, user, pinned, other, largest[:_LARGEST])
@@ -52,27 +50,4 @@ def _fix(record: Record, diagnosis: Diagnosis, tokens: int, of_bytes: bool) -> s
             return f"Raise {setting} to at least {2 * tokens + record.reserved:,}, and load the model again"
         if record.window and record.window - record.reserved < tokens < record.window * 0.9:
             return f"Lower the request's output limit to {record.window - tokens:,} tokens or fewer"
-    return _SHARES[max(_SHARES, key=lambda name: getattr(diagnosis, name))][1]
-
-
-def facts(record: Record) -> list[tuple[str, str]]:
-    """A record's account of its size, as headings and text."""
-    window = f"{record.window:,} tokens ({record.window_source})" if record.window else "unknown"
-    lines = [
-        ("Window", f"{window}, {record.reserved:,} reserved for output"),
-        ("Received", f"{record.tokens_in:,} tokens, {record.bytes_in:,} bytes"),
-        (
-            "At its smallest" if record.outcome == "refused" else "Forwarded",
-            f"{record.tokens_out:,} tokens, {record.bytes_out:,} bytes",
-        ),
-    ]
-    if diagnosis := record.diagnosis:
-        sizes = {label: getattr(diagnosis, name) for name, (label, _) in _SHARES.items()}
-        whole = max(1, sum(sizes.values()))
-        lines.append(("Shares", ", ".join(f"{label} {size:,} ({size / whole:.0%})" for label, size in sizes.items())))
-        lines.append(("Largest", ", ".join(f"{item.name} ({item.tokens:,})" for item in diagnosis.largest)))
-    if record.steps:
-        lines.append(("Steps", "; ".join(f"{s.name} saved {s.saved:,} ({s.stopped})" for s in record.steps)))
-    if diagnosis and diagnosis.fix:
-        lines.append(("Fix", diagnosis.fix))
-    return lines
+    return _FIXES[max(_FIXES, key=lambda name: getattr(diagnosis, name))]

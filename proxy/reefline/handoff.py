@@ -1,27 +1,34 @@
 """Briefs, from which a new conversation can go on.
 
 The journal holds no bodies, so a brief is made from the newest request that a proxy still has in memory: when it is
-asked for, and otherwise at each relief, refusal and shutdown, so that one outlives the process.
+asked for, and otherwise after a relief or a refusal and at shutdown, so that one outlives the process.
 """
 
+import asyncio
 import json
 import secrets
 import time
+from contextlib import suppress
+from copy import copy
+from itertools import islice
 
 from msgspec.structs import asdict
 
 from reefline.clients import recall_tool
 from reefline.entries import total
+from reefline.errors import StoreError
 from reefline.history import Histories, History
 from reefline.plans import Plans
+from reefline.record import Record
 from reefline.relief import Reliever
 from reefline.settings import Settings
 from reefline.store.base import Store
 from reefline.stored_brief import DEFAULT_TOKENS, StoredBrief, name_of
 from reefline.tokens import Vocabulary
-from reefline.turn import Turn
+from reefline.turn import failing_open
 from reefline_rules.plan import Options
 
+_DELAY_S = 20
 _AT_SHUTDOWN = 8
 
 
@@ -37,10 +44,21 @@ class Briefs:
     ) -> None:
         self._settings, self._store, self._plans = settings, store, plans
         self._reliever, self._histories, self._vocabulary = reliever, histories, vocabulary
+        self._due: dict[str, asyncio.Task[None]] = {}
 
-    async def follow(self, turn: Turn) -> None:
-        if turn.record.outcome in ("relieved", "refused"):
-            await self._save(turn.history, DEFAULT_TOKENS)
+    def follow(self, record: Record) -> None:
+        """Save the conversation's brief a little after a relief or a refusal, once for several in a row."""
+        if record.outcome in ("relieved", "refused") and record.conversation not in self._due:
+            self._due[record.conversation] = asyncio.create_task(self._refresh_soon(record))
+
+    async def close(self) -> None:
+        due = set(self._due)
+        for task in self._due.values():
+            task.cancel()
+        newest = dict.fromkeys(history.conversation for history in self._histories.recent() if history.answered())
+        with suppress(StoreError):
+            for conversation in due.union(islice(newest, _AT_SHUTDOWN)) - {""}:
+                await self.refresh(conversation, DEFAULT_TOKENS)
 
     async def refresh(self, conversation: str, tokens: int) -> bool:
         """Return whether this process has the conversation."""
@@ -49,10 +67,11 @@ class Briefs:
             await self._save(history, tokens)
         return history is not None
 
-    async def save_newest(self) -> None:
-        newest = {history.conversation: history for history in reversed(self._histories.recent()) if history.answered()}
-        for history in list(newest.values())[-_AT_SHUTDOWN:]:
-            await self._save(history, DEFAULT_TOKENS)
+    async def _refresh_soon(self, record: Record) -> None:
+        await asyncio.sleep(_DELAY_S)
+        with failing_open(copy(record)), suppress(StoreError):  # the journal's writer reports a store that fails
+            await self.refresh(record.conversation, DEFAULT_TOKENS)
+        del self._due[record.conversation]
 
     async def _save(self, history: History, tokens: int) -> None:
         await total(history.entries, self._vocabulary.ruler)

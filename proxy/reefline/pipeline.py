@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from contextlib import suppress
+from copy import copy
 
 from reefline import answers, thinking
 from reefline.aftermath import Aftermath
@@ -83,8 +83,7 @@ class Pipeline:
 
     async def close(self) -> None:
         await self.drain()
-        with suppress(StoreError):
-            await self.briefs.save_newest()
+        await self.briefs.close()
         await self.journal.close()
         self._reliever.close()
 
@@ -213,5 +212,5 @@ class Pipeline:
         self.journal.add(record)
         witness.done(record)
         if turn:
-            with failing_open(Record(id=record.id, time=record.time)):
+            with failing_open(copy(record)):
                 await self._aftermath.look_ahead(turn)

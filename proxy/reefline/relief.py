@@ -209,7 +209,9 @@ class Reliever:
         return Proposal(draft, relief.originals, "arrival")
 
     async def _commit(self, turn: Turn, proposal: Proposal) -> None:
-        turn.draft, first = await self._plans.commit(proposal.draft, turn.draft.claim, proposal.originals)
+        assert proposal.draft.stored
+        new = Draft(turn.history, replace(proposal.draft.stored, request=turn.record.id), proposal.draft.rendering)
+        turn.draft, first = await self._plans.commit(new, turn.draft.claim, proposal.originals)
         await _journal(turn, proposal.cause if first else "")
 
 

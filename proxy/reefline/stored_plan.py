@@ -22,6 +22,8 @@ class StoredPlan(Struct, frozen=True, kw_only=True):
     """Whether Reefline removes that thinking itself, because the provider would not."""
     bridge: str = "Continuing."
     """The model's turn that keeps roles alternating before a fold's note."""
+    request: str = ""
+    """The journal's id of the request that it was made for."""
     cites: tuple[str, ...] = ()
     """The id of every original that can be reached from the plan's markers."""
 

@@ -41,12 +41,14 @@ async def test_the_fix_names_the_share_that_is_in_the_way(proxy):
 async def test_explain_takes_any_request_and_defaults_to_the_last_relief(proxy, command):
     assert await command("explain") == (1, "", "reefline: the journal is empty\n")
     server = await proxy(window=12_000)
-    await Agent("chat", coding_session(40), server.url, model="m\x1b[31m").play()
+    await Agent("chat", coding_session(42), server.url, model="m\x1b[31m").play()
     records = await journal(server)
     relief = [record for record in records if record.outcome == "relieved"][-1]
     assert json.loads((await command("explain", "--json"))[1])["id"] == relief.id
     _, first, _ = await command("explain", records[0].id[:8])
     assert "byte for byte" in first and "\x1b" not in first
+    planned = next(record for record in reversed(records) if record.outcome == "planned" and record.plan == relief.plan)
+    assert f"made for request {relief.id}" in (await command("explain", planned.id))[1]
     code, _, error = await command("explain", "nothing")
     assert code == 1 and "`reefline log` lists them" in error
 

@@ -8,10 +8,10 @@ import textwrap
 
 import msgspec
 
+from reefline.account import facts
 from reefline.cli.options import add_json
 from reefline.cli.serve import run_loop
 from reefline.cli.tables import percent, table
-from reefline.diagnosis import facts
 from reefline.server import serving
 from reefline.settings import Settings
 from reefline.standin import Provider, scenes

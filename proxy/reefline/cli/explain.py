@@ -8,12 +8,13 @@ from datetime import datetime
 
 import msgspec
 
+from reefline.account import facts
 from reefline.cli.options import add_json, add_settings
-from reefline.diagnosis import facts
 from reefline.errors import ReeflineError
 from reefline.record import Record
 from reefline.settings import Settings
 from reefline.store import opened
+from reefline.stored_plan import StoredPlan
 from reefline.terminal import printable
 
 _OUTCOMES = {
@@ -35,25 +36,27 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace, settings: Settings) -> int:
-    record = asyncio.run(_find(arguments.id, settings))
+    record, origin = asyncio.run(_find(arguments.id, settings))
     if arguments.json:
         print(json.dumps(msgspec.to_builtins(record)))
     else:
-        print("\n".join(f"{heading:<16}{printable(text)}" for heading, text in _lines(record)))
+        print("\n".join(f"{heading:<16}{printable(text)}" for heading, text in _lines(record, origin)))
     return 0
 
 
-async def _find(id: str | None, settings: Settings) -> Record:
+async def _find(id: str | None, settings: Settings) -> tuple[Record, Record]:
+    """The request, and the one whose relief made its plan, which may be itself."""
     async with opened(settings) as store:
         record = await store.record(id) if id else await store.latest(("refused", "relieved")) or await store.latest()
-    if not record:
-        raise ReeflineError(
-            f"no one request has the id {id}: `reefline log` lists them" if id else "the journal is empty"
-        )
-    return record
+        if not record:
+            unknown = f"no one request has the id {id}: `reefline log` lists them"
+            raise ReeflineError(unknown if id else "the journal is empty")
+        plan = record.plan and not record.edits and await store.plan(record.plan)
+        origin = plan and await store.record(StoredPlan.decode(plan).request)
+    return record, origin or record
 
 
-def _lines(record: Record) -> list[tuple[str, str]]:
+def _lines(record: Record, origin: Record) -> list[tuple[str, str]]:
     when = datetime.fromtimestamp(record.time).isoformat(" ", "seconds")
     outcome = _OUTCOMES[record.outcome] + (f" ({record.reason})" if record.reason else "")
     lines = [
@@ -74,10 +77,12 @@ def _lines(record: Record) -> list[tuple[str, str]]:
     if judge := record.judge:
         answers = f"{judge.keep} keep, {judge.shorten} shorten, {judge.uncertain} uncertain"
         lines.append(("Judge", f"{judge.outcome} in {judge.ms:.0f} ms: {answers}"))
-    if record.edits:
-        reasons = Counter(edit.reason for edit in record.edits)
+    if origin is not record:
+        lines.append(("Plan", f"made for request {origin.id}"))
+    if origin.edits:
+        reasons = Counter(edit.reason for edit in origin.edits)
         lines.append(("Edits", ", ".join(f"{count} {reason}" for reason, count in reasons.most_common())))
-        for edit in sorted(record.edits, key=lambda edit: edit.tokens_after - edit.tokens_before)[:_EDITS_SHOWN]:
+        for edit in sorted(origin.edits, key=lambda edit: edit.tokens_after - edit.tokens_before)[:_EDITS_SHOWN]:
             sizes = f"{edit.tokens_before:,} -> {edit.tokens_after:,}"
             lines.append(("", f"{edit.id} {edit.reason} {edit.tool} (message {edit.message}): {sizes}"))
     return lines + [("Warning", warning) for warning in record.warnings]
