@@ -70,7 +70,7 @@ def _differences(was: Recorded, now: Recorded, index: Index) -> Iterator[tuple[s
     if was.edited or now.edited:
         for pair in zip(was.forwarded(), now.forwarded(), strict=True):
             yield "forwarded", index.difference(*(index.normaliser.shape("", "", parts) for parts in pair))
-    yield "reply", first_difference(*(_said(each.exchange.reply, index) for each in (was, now)))
+    yield "reply", first_difference(_said(was.exchange.reply, index), _said(now.exchange.reply, index))
 
 
 def _said(reply: Reply | None, index: Index) -> dict[str, Any]:

@@ -47,8 +47,8 @@ def between_bodies(old: bytes, new: bytes) -> Difference | None:
     """None only if they are the same bytes."""
     if old == new:
         return None
-    spelled = (body.decode(errors="backslashreplace") for body in (old, new))
-    return first_difference(parsed(old), parsed(new)) or first_difference(*spelled, where="the spelling")
+    was, now = (body.decode(errors="backslashreplace") for body in (old, new))
+    return first_difference(parsed(old), parsed(new)) or first_difference(was, now, "the spelling")
 
 
 def _at(items: list[Any], index: int) -> Any:

@@ -66,8 +66,8 @@ class Index:
             pairs.append((f"{old.history_field or new.history_field}[{n}]", before, after))
         for where, before, after in pairs:
             if before is None or after is None or self._number(before) != self._number(after):
-                values = (ABSENT if raw is None else self.normaliser.value(raw) for raw in (before, after))
-                if found := first_difference(*values, where=where):
+                was, now = (ABSENT if raw is None else self.normaliser.value(raw) for raw in (before, after))
+                if found := first_difference(was, now, where):
                     return found
         return None
 

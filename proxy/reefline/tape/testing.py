@@ -5,7 +5,7 @@ import re
 import sys
 import threading
 from collections.abc import Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from hashlib import sha256
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -39,7 +39,9 @@ class TapedProxy:
         started: Future[Server] = Future()
         self._thread = ThreadPoolExecutor(1, "reefline")
         self._running = self._thread.submit(asyncio.run, self._serve(started))
-        self._running.add_done_callback(lambda ran: started.done() or started.set_exception(ran.exception()))
+        wait((started, self._running), return_when=FIRST_COMPLETED)  # type: ignore[misc]
+        if not started.done():
+            self.stop()  # raises whatever kept it from starting
         server = started.result()
         assert server.tape
         self._deck, self._told = server.tape, 0

@@ -1,0 +1,1 @@
+"""What Reefline would have done to conversations that have already happened."""
