@@ -123,7 +123,7 @@ _TOO_MANY_TOKENS = [
 ]
 _TOO_MANY_BYTES = _any(
     r"(?:request|payload|body|entity|content)(?: size| length)?(?: is| was)? too (?:large|big)",
-    r"(?:(?:request|payload|body) (?:size|body|length|exceed)|message size).{0,60}(?:exceed|limit|max|larger|too large)",
+    r"(?:(?:request|payload|body) (?:size|body|length|exceed)|message size).{0,60}(?:exceed|limit|max|large)",
     r"(?:exceed|limit).{0,30} (?:request|payload) (?:body|size)|prompt: expected max length",
     r"too (?:many|much) (?:\w+ ){0,2}(?:images|media|documents|bytes|messages)|many-image",
     r"(?:at most|maximum of|up to|more than) \d+ (?:images?|pdf pages|messages)",
