@@ -88,7 +88,7 @@ class Metrics:
 
         for name, (about, labels) in COUNTERS.items():
             counter = CounterMetricFamily(f"reefline_{name}", about, labels=labels)
-            for values, count in self._counts[name].items():
+            for values, count in self._counts[name].copy().items():  # a scrape may run in another thread
                 counter.add_metric(values, count)
             yield counter
         for name, about in HISTOGRAMS.items():

@@ -254,7 +254,7 @@ def _caveats(tally: Tally) -> list[str]:
         caveats.append(f"{sum(unpriced.values()):,} requests are left out of the money for want of a price: {models}.")
     if beyond := tally.get("beyond_window"):
         caveats.append(
-            f"{beyond:,} requests would not have fitted as they came. Each is compared with a full window; "
-            "a client that compacted instead would have paid less."
+            f"{beyond:,} requests would not have fitted as they came. The money compares each with a full window, "
+            "not with what the client might have done instead, such as compacting."
         )
     return caveats
