@@ -16,7 +16,7 @@ from bench import fit_corpus
 from bench.fit_labels import Rows, collect
 from reefline_rules import weights
 
-RIDGE, SMOOTHING, ROUNDS = 10.0, 60.0, 40
+RIDGE, SMOOTHING, ROUNDS = 8.0, 100.0, 25
 UNORDERED = ("act", "shape", "form")  # features whose bins have no order
 Table = dict[str, tuple[float, ...]]
 

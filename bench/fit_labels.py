@@ -7,18 +7,20 @@ from dataclasses import dataclass, field
 
 from bench.fit_corpus import Transcript
 from reefline_rules.analysis import WORK, Analyst
-from reefline_rules.conversation import Kind
+from reefline_rules.conversation import Block, Kind
 from reefline_rules.evidence import Columns, Evidence
 from reefline_rules.facts import find_facts
 from reefline_rules.filling import work_since
 from reefline_rules.history import History, Turn
+from reefline_rules.names import names_in
 from reefline_rules.pins import find_pins
 from reefline_rules.plan import Options
 from reefline_rules.selection import Shown
+from reefline_rules.tools import call_texts
 
 FIRST, EVERY = 24_000, 3_000  # tokens of history before the first moment, and between moments
 AHEAD = 24_000  # tokens; a use counts less as it nears this, since another relief will have come by then
-CROWDING = 0.5  # a turn that uses n old things gives each a weight of n to the minus this
+CROWDING = 0.75  # a turn that uses n old things gives each a weight of n to the minus this
 UNUSED_SAMPLE = 0.08
 
 
@@ -64,15 +66,21 @@ def next_uses(whole: History, first: int, shown: Shown, known: Shown) -> dict[in
         used, appeared = set[int | str](), set[int | str]()
         for entry in (entry for entry in step.entries if entry.block.kind in WORK):
             reading = whole.read(entry)
-            (appeared if entry.block.kind is Kind.RESULT else used).update(
-                reading.lines, reading.removed, reading.names
-            )
+            (appeared if entry.block.kind is Kind.RESULT else used).update(reading.lines, reading.names)
+            used.update(_replaced(entry.block) if entry.block.kind is Kind.CALL else ())
         needed = [item for item in used - seen if item in known.lines or item in known.names]
         uses |= {item: min(1, 2 * (1 - passed / AHEAD)) / len(needed) ** CROWDING for item in needed}
         seen |= used | appeared
         if (passed := passed + step.tokens) >= AHEAD:
             break
     return uses
+
+
+def _replaced(call: Block) -> list[int | str]:
+    """The lines that an edit or a patch takes out, and their names. The model has to quote them exactly."""
+    new, old, _ = call_texts(call)
+    lines = [*old.split("\n"), *(line[1:] for line in new.split("\n") if line.startswith("-"))]
+    return [*(hash(line.strip()) for line in lines), *names_in("\n".join(lines))]
 
 
 def shown_and_known(history: History) -> tuple[Shown, Shown]:

@@ -9,6 +9,7 @@ from typing import Generic, TypeVar
 
 from reefline_rules import notices, passages
 from reefline_rules.conversation import Block, Kind, Message
+from reefline_rules.names import names_in
 from reefline_rules.passages import Reading
 from reefline_rules.sizes import byte_size, slices, utf8
 from reefline_rules.tools import Call, file_name, files_named, read_call
@@ -42,6 +43,8 @@ class Gist:
     """The files that a call or a text names, without their folders."""
     words: str = ""
     """The start of what a person wrote here."""
+    names: frozenset[str] = frozenset()
+    """The names in what a person wrote."""
     passing: str = ""
     output: bytes = b""
     """A digest of a result, less the timings and reminders that differ from run to run."""
@@ -52,6 +55,11 @@ class Gist:
     unfinished: bool = False
     partial: bool = False
     pointer: bool = False
+
+    @property
+    def weight(self) -> int:
+        """Roughly the bytes that this takes in memory."""
+        return (1000 if self.call else 450) + 120 * (len(self.files) + len(self.names))
 
 
 class _Cache(Generic[V]):
@@ -108,7 +116,7 @@ class Analyst:
     def _new_gists(self, message: Message) -> tuple[Gist, ...]:
         gists = tuple(map(_gist, message.blocks))
         if message.key and self._gists.get(message.key) is None:
-            self._gists.put(message.key, gists, 200 + sum(900 if gist.call else 500 for gist in gists))
+            self._gists.put(message.key, gists, 200 + sum(gist.weight for gist in gists))
         return gists
 
 
@@ -130,7 +138,8 @@ def _gist(block: Block) -> Gist:
         words = notices.human_words(block)
         files = frozenset(map(file_name, files_named((text if block.kind is Kind.PROSE else words)[:_PROSE_READ])))
         passing = "" if block.kind is Kind.PROSE else notices.passing_kind(block)
-        return Gist(digest, size, files=files, words=words[:200], passing=passing)
+        names = frozenset(names_in(words[:_PROSE_READ]))
+        return Gist(digest, size, files=files, words=words[:200], names=names, passing=passing)
     if block.kind is not Kind.RESULT:
         return Gist(digest, size)
     end = notices.reminders_start(text)

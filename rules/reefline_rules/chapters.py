@@ -47,11 +47,11 @@ class Chapter:
 
     @cached_property
     def topic(self) -> str:
-        if not (words := re.findall(r"[^\W_]+", self.request)):
+        if not (words := re.findall(r"[^\W_]+", re.sub(r"<[^<>]*>?", " ", self.request))):
             files = Counter(file_name(path) for entry in self._calls for path in entry.call.paths)
             subjects = files or Counter(entry.call.label for entry in self._calls)
             words = re.findall(r"[^\W_]+", " ".join(subject for subject, _ in subjects.most_common(2)))
-        return "-".join(words[:_TOPIC_WORDS]).lower()[:48].rstrip("-") or "conversation"
+        return "-".join(list(dict.fromkeys(words))[:_TOPIC_WORDS]).lower()[:48].rstrip("-") or "conversation"
 
     @cached_property
     def _calls(self) -> list[Entry]:

@@ -4,15 +4,15 @@ Each feature is a small whole number, which picks a weight from its row in `weig
 their features from here.
 """
 
+import re
 from bisect import bisect
-from collections import Counter, defaultdict
-from collections.abc import Collection
+from collections import Counter
 from itertools import accumulate, repeat
 
 from reefline_rules.conversation import Kind
 from reefline_rules.history import Entry, History
 from reefline_rules.passages import Form
-from reefline_rules.tools import Act
+from reefline_rules.tools import Act, file_name
 
 Columns = dict[str, list[int]]
 
@@ -26,9 +26,11 @@ _GROUPS = {
 }
 _OTHER_GROUPS = {Kind.RESULT: "output", Kind.CALL: "call", Kind.PROSE: "prose"}
 _ACTS = {act: index for index, act in enumerate(Act)}
-_HEATS = (0.001, 0.03, 0.1, 0.25, 0.5, 1.0, 2.0)
-_COPIES = (1.0, 1.4, 2.0, 3.0, 5.0)
-_HALF_LIFE = 12  # steps, after which a name that the model used counts half
+_FILE_KINDS = re.compile(r"(test|spec\.)|(\.(?:md|txt|rst)$)|(\.(?:json|toml|ya?ml)$)", re.IGNORECASE)
+# The bounds between bins.
+_SHARES = (0.01, 0.25, 0.5, 0.75, 0.99)
+_COPIES = (1.0, 1.2, 1.5, 2.0, 3.0, 5.0, 8.0)
+_OWN_COPIES = (0.01, 0.5, 1.0, 1.5, 2.5)
 _NEVER = 9
 
 
@@ -47,41 +49,34 @@ class Evidence:
         self._history = history
         self._now = len(history.steps) - 1
         self._tokens = list(accumulate(step.tokens for step in history.steps))
-        self._requests = list(accumulate(step.human for step in history.steps))
-        self._calls = Counter[bytes]()
-        self._touched, self._changed, self._spoken = (defaultdict[str, list[int]](list) for _ in range(3))
-        self._holders, self._users, self._copies = Counter[str](), Counter[str](), Counter[int]()
+        # The last step at which each file was the subject of a call, was changed, and was spoken of.
+        self._touched: dict[str, int] = {}
+        self._changed: dict[str, int] = {}
+        self._spoken: dict[str, int] = {}
+        self._asked_about = set[str]()
+        for entry in history.entries:
+            if entry.gist.files:
+                is_call = entry.block.kind is Kind.CALL
+                files = dict.fromkeys(entry.gist.files, entry.step)
+                (self._touched if is_call else self._spoken).update(files)
+                self._changed.update(files if is_call and entry.call.act in (Act.EDIT, Act.WRITE) else {})
+            self._asked_about.update(entry.gist.names)
+        # How often each name and line stands anywhere, and in what the model wrote itself.
+        self._holders, self._uses = Counter[str](), Counter[str]()
+        self._copies, self._own_copies = Counter[int](), Counter[int]()
         self._used: dict[str, int] = {}
-        self._removed: dict[int, int] = {}
-        self._written: dict[int, int] = {}
-        for entry in history.entries[-4 * len(entries) :]:
-            self._note_files(entry)
         for entry, reading in zip(entries, history.read_all(entries), strict=True):
             self._holders.update(reading.names.keys())
             self._copies.update(reading.lines)
             if entry.block.kind is not Kind.RESULT:
-                self._users.update(reading.names.keys())
+                self._uses.update(reading.names.keys())
+                self._own_copies.update(reading.lines)
                 self._used.update(zip(reading.names, repeat(entry.step)))
-                self._removed.update(zip(reading.removed, repeat(entry.step)))
-                self._written.update(zip(reading.lines, repeat(entry.step)))
-        # A name that stands in many places says little about any one of them.
-        self._heat = {
-            name: _HALF_LIFE / (_HALF_LIFE + self._now - step) * 2 / (1 + self._holders[name])
-            for name, step in self._used.items()
-        }
-
-    def _note_files(self, entry: Entry) -> None:
-        is_call = entry.block.kind is Kind.CALL
-        self._calls[entry.call.signature] += is_call
-        for file in entry.gist.files:
-            (self._touched if is_call else self._spoken)[file].append(entry.step)
-            if is_call and entry.call.act in (Act.EDIT, Act.WRITE):
-                self._changed[file].append(entry.step)
+        self._used_names = set(self._used)
 
     def is_referenced(self, entry: Entry) -> bool:
         """Whether later prose, or a person, names the file that this result is about."""
-        files = entry.asker.gist.files if entry.asker else ()
-        return any(self._spoken[file][-1] > entry.step for file in files if file in self._spoken)
+        return any(self._spoken.get(file, 0) > entry.step for file in (entry.asker.gist.files if entry.asker else ()))
 
     def of_block(self, entry: Entry) -> dict[str, int]:
         kind, files = group(entry), (entry.asker or entry).gist.files
@@ -89,73 +84,44 @@ class Evidence:
             "bias": 0,
             "age": _scale(self._now - entry.step),
             "distance": _scale((self._tokens[-1] - self._tokens[entry.step]) // 2000),
-            "requests since": min(self._requests[-1] - self._requests[max(0, entry.step - 1)], 3),
             f"{kind} act": _ACTS[entry.call.act],
-            f"{kind} age": _scale((self._now - entry.step) // 4),
-            f"{kind} size": _scale(len(entry.block.text) // 500),
-            f"{kind} repeats": _scale(self._calls[entry.call.signature]),
-            f"{kind} failed": int(entry.failed),
         }
         if kind in ("file", "written"):
-            for name, seen in (("touched", self._touched), ("changed", self._changed), ("spoken of", self._spoken)):
-                steps = max((seen[file] for file in files if file in seen), key=lambda s: (s[-1], len(s)), default=[])
-                features[f"{name} ago"] = _scale(self._now - steps[-1]) if steps else _NEVER
-                features[f"{name} since"] = _scale(len(steps) - bisect(steps, entry.step))
+            for name, steps in (("touched", self._touched), ("changed", self._changed), ("spoken of", self._spoken)):
+                last = max((steps[file] for file in files if file in steps), default=None)
+                features[f"file {name}"] = _NEVER if last is None else _scale(self._now - last)
+            found = _FILE_KINDS.search(file_name(entry.call.paths[0])) if entry.call.paths else None
+            features["file form"] = (found and found.lastindex) or 0
         return features
 
     def of_passages(self, entry: Entry) -> Columns:
         reading = self._history.read(entry)
-        passages, count = reading.passages, len(reading.passages)
-        heat, copies, zeros = self._heat.get, self._copies.__getitem__, repeat(0.0)
-        heats = [sum(map(heat, passage.names, zeros)) for passage in passages]
-        sums = [0.0, 0.0, 0.0, 0.0, *accumulate(heats + [0.0] * 3)]
+        passages, zeros = reading.passages, repeat(0)
+        copies, own, used = self._copies.get, self._own_copies.get, self._used_names.intersection
         whose = "read" if entry.block.kind is Kind.RESULT else "own"
-        removed, quoted = self._later(reading.lines, self._removed, entry), set[int]()
-        if whose == "read":
-            quoted = self._later(reading.lines, self._written, entry)
+        unasked, nothing = self._asked_about.isdisjoint, [0] * len(passages)
         return {
-            f"{whose} form": [passage.form for passage in passages],
-            f"{whose} heat": [bisect(_HEATS, value) for value in heats],
-            f"{whose} heat near": [
-                bisect(_HEATS, (high - low - own) / 3) for low, high, own in zip(sums, sums[7:], heats, strict=False)
-            ],
-            f"{whose} copies": [bisect(_COPIES, sum(map(copies, p.lines)) / (len(p.lines) + 0.01)) for p in passages],
-            "place": [*(_PLACES[: count - 1]), *repeat(_PLACES[-1], count - 1 - len(_PLACES)), _PLACES[-1] + 1][:count],
-            "replaced": [min(len(removed.intersection(p.lines)), 3) for p in passages] if removed else [0] * count,
-            "from an edit": _distances(
-                [not (quoted.isdisjoint(p.lines) and removed.isdisjoint(p.lines)) for p in passages]
-            )
-            if quoted or removed
-            else [_NEVER] * count,
+            f"{whose} form": [p.form for p in passages],
+            f"{whose} names used": [bisect(_SHARES, len(used(p.names)) / (len(p.names) + 0.001)) for p in passages],
+            "copies": [bisect(_COPIES, sum(map(copies, p.lines, zeros)) / (len(p.lines) + 0.01)) for p in passages],
+            "own copies": nothing
+            if self._own_copies.keys().isdisjoint(reading.lines)
+            else [bisect(_OWN_COPIES, sum(map(own, p.lines, zeros)) / (len(p.lines) + 0.01)) for p in passages],
+            "asked about": nothing if unasked(reading.names) else [int(not unasked(p.names)) for p in passages],
         }
 
     def of_names(self, entry: Entry, names: list[str], passages: Columns) -> Columns:
-        reading = self._history.read(entry)
-        mentions = [reading.names[name] for name in names]
+        mentions = list(map(self._history.read(entry).names.__getitem__, names))
         whose = "read" if entry.block.kind is Kind.RESULT else "own"
         # The last item stands for a call's other arguments, which are in no passage.
-        forms, heats = [*passages[f"{whose} form"], len(Form)], [*passages[f"{whose} heat near"], 0]
+        forms, company = [*passages[f"{whose} form"], len(Form)], [*passages[f"{whose} names used"], 0]
         used, now = self._used, self._now
         return {
             f"{group(entry)} shape": [mention.shape for mention in mentions],
             "times": [mention.times.bit_length() for mention in mentions],
             f"{whose} form": [forms[mention.passage] for mention in mentions],
-            f"{whose} heat near": [heats[mention.passage] for mention in mentions],
-            "holders": [self._holders[name].bit_length() for name in names],
-            "uses": [self._users.get(name, 0).bit_length() for name in names],
-            "used ago": [_scale(now - used[name]) if name in used else _NEVER for name in names],
+            f"{whose} names used": [company[mention.passage] for mention in mentions],
+            "holders": list(map(int.bit_length, map(self._holders.get, names, repeat(0)))),
+            "uses": list(map(int.bit_length, map(self._uses.get, names, repeat(0)))),
+            "last use": [_scale(now - used[name]) if name in used else _NEVER for name in names],
         }
-
-    @staticmethod
-    def _later(lines: Collection[int], steps: dict[int, int], entry: Entry) -> set[int]:
-        return {line for line in steps.keys() & lines if steps[line] > entry.step}
-
-
-_PLACES = [_scale(index) for index in range(17)]
-
-
-def _distances(marked: list[bool]) -> list[int]:
-    """How far each passage is from the nearest marked one."""
-    places = [-(1 << 30), *(index for index, mark in enumerate(marked) if mark), 1 << 30]
-    afters = (bisect(places, index) for index in range(len(marked)))
-    return [_scale(min(index - places[after - 1], places[after] - index)) for index, after in enumerate(afters)]

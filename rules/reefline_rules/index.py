@@ -1,7 +1,7 @@
 """The notes that take the place of folded steps: each chapter's entry, and the lines worth their room."""
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 
 from reefline_rules import excerpts, markers
@@ -10,7 +10,8 @@ from reefline_rules.conversation import Kind
 from reefline_rules.history import FRAMING, Entry, History, Turn
 from reefline_rules.plan import Fold, Options, Original
 from reefline_rules.ranking import Source
-from reefline_rules.tools import Act
+from reefline_rules.sizes import clip
+from reefline_rules.tools import Act, file_name
 
 _ENTRY_TOKENS, _MOST_ENTRIES = 90, 40
 _VERBS = {Act.WRITE: "you wrote", Act.EDIT: "your edit of"}
@@ -81,10 +82,8 @@ class Index:
         parts: list[str] = []
         tokens = 0.0
         if chapter := self._chapters.get(step.number):
-            names = [
-                name for each in chapter.steps for source in sources.get(each.number, ()) for name in source.listed
-            ]
-            parts.append(self._headings[step.number] + (f"\nAlso mentioned: {', '.join(names)}" if names else ""))
+            listing = (source for each in chapter.steps for source in sources.get(each.number, ()) if source.listed)
+            parts.append("\n".join([self._headings[step.number], *_mentions(listing)]))
             tokens += self._history.cost(parts[-1])
         for source in sources.get(step.number, ()):
             if source.kept:
@@ -117,3 +116,23 @@ class Index:
             tokens += FRAMING + self._history.cost(f"{opening}\n{ending}")
         keep, before = tuple(entry.at for entry in draft.keep), sum(step.tokens for step in draft.steps)
         return Fold(draft.steps[0].start, draft.steps[-1].end, note, keep, tuple(draft.ids), before, round(tokens))
+
+
+def _mentions(sources: Iterable[Source]) -> list[str]:
+    """Names from text that is not quoted, by the file or the command that they came from."""
+    places = defaultdict[str, list[str]](list)
+    for source in sources:
+        places[_place(source.entry)] += source.listed
+    lines = []
+    for place, names in places.items():
+        path = next((name for name in names if name == place or name.endswith(f"/{place}")), place)
+        rest = ", ".join(name for name in names if name != path)
+        lines.append(f"- {path}: {rest}" if rest else f"- {path}")
+    return ["Names seen, by where:", *lines] if lines else []
+
+
+def _place(entry: Entry) -> str:
+    call = entry.call
+    if len(call.paths) == 1 and call.act in (Act.READ, Act.VIEW, Act.WRITE, Act.EDIT):
+        return clip(file_name(call.paths[0]), 80)
+    return f"`{clip(call.subject or call.tool, 32)}`" if entry.block.kind is Kind.RESULT else "your own text"

@@ -3,7 +3,9 @@
 import re
 from functools import lru_cache
 
-_WORD = re.compile(r"\w[\w./-]{4,240}\w", re.ASCII)
+# A path keeps its root or its leading dot. What follows a backslash may be half an escape, and is passed over.
+_ROOT = r"(?<![\w<:/.)\]}])(?:~|\.\.)?/\.?|(?<![\w.)\]])\.(?=[\w-]{1,40}[./-]\w)"
+_WORD = re.compile(rf"\\\w*|((?:{_ROOT})?\w[\w./-]{{4,240}}\w)", re.ASCII)
 # The first shape that fits a word is its shape. A word with none is plain language.
 _SHAPES = {
     "number": r"^[\d._/-]+$",

@@ -25,6 +25,8 @@ _ERROR = re.compile(
     r"|error(?:\[\w+\]| TS\d+)?: |\d failed|not ok \d|Segmentation fault|[✗✕✖]|エラー|失敗|错误",
     re.MULTILINE,
 )
+_IMPORT = re.compile(r'^(?:import |from \S+ import |#include |use |"[\w.]+/[\w./-]+"$)', re.MULTILINE)
+_COMMENT = re.compile(r"^(?://|#|/?\*)", re.MULTILINE)
 _SEAMS = ("\\n", "},", "。", ". ", "],", ", ", ",", "、", " ")  # where to break an enormous line, best first
 _JOINERS = "\u200d"
 
@@ -42,6 +44,8 @@ class Form(IntEnum):
     NEAR_ERROR = 3
     FRAGMENT = 4  # part of an enormous line
     UNREAD = 5
+    IMPORTS = 6
+    COMMENT = 7
 
 
 class Passage(NamedTuple):
@@ -72,8 +76,6 @@ class Reading:
     """The first and last of its own line numbers, if most lines have one."""
     lines: frozenset[int]
     names: dict[str, Mention]
-    removed: frozenset[int]
-    """Lines that an edit takes out."""
     text: str
     """A call's unescaped text. Other blocks hold their own."""
 
@@ -86,7 +88,7 @@ class Reading:
 def read(block: Block, end: int) -> Reading:
     """Split a call's unescaped arguments, or another block's text up to `end`."""
     call = block.kind is Kind.CALL
-    text, old, rest = call_texts(block) if call else (block.text, "", "")
+    text, _, rest = call_texts(block) if call else (block.text, "", "")
     end = len(text) if call else end
     splitter = _Splitter(text, is_patch=call and "*** Begin Patch" in text[:_PIECE])
     for start, stop, closely in _regions(text, end):
@@ -94,10 +96,11 @@ def read(block: Block, end: int) -> Reading:
     passages = splitter.passages
     for index, passage in enumerate(passages):
         near = passages[max(0, index - 1) : index + 2]
-        if passage.form in (Form.PLAIN, Form.FRAGMENT) and any(other.form is Form.ERROR for other in near):
+        if passage.form in (Form.PLAIN, Form.FRAGMENT, Form.COMMENT) and any(
+            other.form is Form.ERROR for other in near
+        ):
             passages[index] = passage._replace(form=Form.NEAR_ERROR)
-    old, rest = old[:_CLOSE_READ], rest[:_CLOSE_READ]
-    places = dict.fromkeys(names_in(rest), -1)
+    places = dict.fromkeys(names_in(rest[:_SLAB]), -1)
     times = Counter(places.keys())
     for index, passage in enumerate(passages):
         times.update(passage.names)
@@ -106,12 +109,11 @@ def read(block: Block, end: int) -> Reading:
                 places[name] = index
     names = {name: Mention(place, times[name], shape(name), _listed(name)) for name, place in places.items()}
     lines = frozenset(line for passage in passages for line in passage.lines)
-    removed = frozenset(splitter.removed).union(hash(line.strip()) for line in old.split("\n") if line) - lines
     numbers = splitter.numbers
     count = splitter.line - text.endswith("\n", 0, end)
     span = (numbers[0], numbers[-1]) if len(numbers) * 2 > count else None
     tokens = estimate(block.text) if call else sum(passage.tokens for passage in passages) + estimate(text[end:])
-    return Reading(tuple(passages), tokens, count, span, lines, names, removed, text if call else "")
+    return Reading(tuple(passages), tokens, count, span, lines, names, text if call else "")
 
 
 def _listed(name: str) -> float:
@@ -158,7 +160,6 @@ class _Splitter:
         self.text, self.is_patch = text, is_patch
         self.passages: list[Passage] = []
         self.numbers: list[int] = []
-        self.removed: list[int] = []
         self.line = 1
         self._start = 0
         self._bodies: list[str] = []
@@ -192,8 +193,7 @@ class _Splitter:
         if prefix and prefix[1]:
             self.numbers.append(int(prefix[1]))
         if self.is_patch and line[0] == "-":
-            self.removed.append(hash(body))
-            body = ""
+            body = ""  # it is no longer in the file
         defines = _DEFINITION.match(body)
         ending = end - start <= _MOST_CHARS // 2 < end - self._start
         if defines or stop - self._start > _MOST_CHARS * 1.5 or (ending and len(self._bodies) > 1):
@@ -210,6 +210,10 @@ class _Splitter:
         text, bodies = self.text[self._start : end], "\n".join(self._bodies)
         if form is not Form.DEFINITION and _ERROR.search(bodies):
             form = Form.ERROR
+        elif form is Form.PLAIN:
+            half = (len(self._bodies) - self._bodies.count("")) / 2
+            mostly = ((Form.IMPORTS, _IMPORT), (Form.COMMENT, _COMMENT))
+            form = next((kind for kind, pattern in mostly if len(pattern.findall(bodies)) > half), form)
         lines = tuple([hash(body) for body in dict.fromkeys(self._bodies) if len(body) >= SHORTEST_LINE])
         names = tuple(dict.fromkeys(names_in(bodies if "\\" in text or self.is_patch else text)))
         self.passages.append(Passage(self._start, end, self.line, estimate(text), form, lines, names))

@@ -73,7 +73,8 @@ class Selection:
                     if 0 <= other < len(source.per_line) and other not in source.kept:
                         heapq.heappush(heap, (-self._offer(source, other)[0], number, other))
         for source in self._sources:
-            source.listed = [name for name in source.listed if name in self._listed]
+            listed = [name for name in source.listed if name in self._listed]
+            source.listed = sorted(listed, key=lambda name: source.reading.names[name].passage)
 
     def _offer(self, source: Source, index: int) -> tuple[float, float]:
         """A passage's worth per token, and its cost, as things stand."""
@@ -96,15 +97,16 @@ class Selection:
 
     def _list(self, text: str) -> None:
         name = self._names[text]
-        if text in self._shown.names or name.tokens > min(self._room, self._name_room):
+        cost = name.tokens + self._gap / 2 * (not name.source.listed)  # a list has a label
+        if text in self._shown.names or cost > min(self._room, self._name_room):
             return
         if len(name.source.listed) < _NAMES_PER_BLOCK:
             self._unlist(shown_by(text))
             self._shown.names.update(shown_by(text))
             self._listed[text] = name
             name.source.listed.append(text)
-            self._room -= name.tokens
-            self._name_room -= name.tokens
+            self._room -= cost
+            self._name_room -= cost
 
     def _unlist(self, texts: tuple[str, ...]) -> None:
         for text in texts:

@@ -17,8 +17,20 @@ _TABLE = b"".join(next((c for c, members in _CLASSES.items() if byte in members)
 
 # Tokens of o200k for each run of character classes, by least squares on passages of agents' transcripts.
 _TOKENS = {
-    **{b"a": 0.115, b"0": 0.42, b".": 1.05, b"n": 0.475, b"u": 0.23, b"U": 0.57},
-    **{b" a": 0.36, b" A": 1.16, b".A": 0.48, b" 0": 1.28, b"  0": 1.31, b"0a": 1.9, b"..": -0.47, b"...": -0.75},
+    b"a": 0.115,
+    b"0": 0.42,
+    b".": 1.05,
+    b"n": 0.475,
+    b"u": 0.23,
+    b"U": 0.57,
+    b" a": 0.36,
+    b" A": 1.16,
+    b".A": 0.48,
+    b" 0": 1.28,
+    b"  0": 1.31,
+    b"0a": 1.9,
+    b"..": -0.47,
+    b"...": -0.75,
 }
 
 

@@ -119,12 +119,12 @@ def read_call(block: Block) -> Call:
 
 
 def call_texts(block: Block) -> tuple[str, str, str]:
-    """A call's arguments, unescaped: the text that it brings, the text that it replaces, and its paths and asides."""
+    """A call's arguments, unescaped: the text that it brings, the text that it replaces, and its paths."""
     new: list[str] = []
     old: list[str] = []
     rest: list[str] = []
     for name, text in _strings(_arguments(block)):
-        (old if name in _OLD else rest if name in (*_PATH, *_ASIDES, "workdir") else new).append(text)
+        (old if name in _OLD else rest if name in (*_PATH, "workdir") else new).append(text)
     if _plain(block.tool) in _EDITORS:
         new = [text for text in new if text not in ("view", "create", "str_replace", "insert")]
     return "\n".join(new), "\n".join(old), "\n".join(rest)
