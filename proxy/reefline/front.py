@@ -23,7 +23,6 @@ Handle = Callable[[Request, Client], Awaitable[None]]
 OwnPages = Callable[[web.BaseRequest, str, str], Awaitable[web.StreamResponse]]
 
 _OWN = re.compile(rf"{OWN_PREFIX}(/[^?]*)?(?:\?|$)")
-_CLIMBING = re.compile(r"(?:[/\\]|%2f|%5c)(?:\.|%2e){2}(?:[/\\;]|%2f|%5c|$)", re.IGNORECASE)
 _MOST_RECORDED = 1 << 32  # a client may declare any length at all
 _OURS_TO_SET = (hdrs.HOST, hdrs.CONTENT_LENGTH, hdrs.EXPECT, TOKEN_HEADER)
 _NO_TOKEN = "an access token is needed: put /t/TOKEN at the start of the base URL's path"
@@ -74,7 +73,7 @@ class Front:
         upstream: Upstream | None,
         handle: Handle,
         own: OwnPages,
-        journal: Callable[[Record], None] = lambda record: None,
+        journal: Callable[[Record], None],
     ) -> None:
         self._gate, self._upstream, self._handle, self._own, self._journal = gate, upstream, handle, own, journal
         self._router, self._limit = Router(settings), settings.max_body_mb << 20
@@ -96,8 +95,8 @@ class Front:
                     raise _Refusal(401, _NO_TOKEN)
                 if self._gate.is_rebound(incoming.headers):
                     raise _Refusal(403, FOREIGN)
-                if _CLIMBING.search(request.path):
-                    raise _Refusal(400, "a path with .. in it could leave its route")
+                if route.is_left_by(request.path):
+                    raise _Refusal(400, "the .. in this path would leave its route")
                 if is_websocket(incoming.headers):
                     return await self._upgrade(incoming, request)
                 await self._handle(request._replace(body=await self._body(incoming, request)), client)

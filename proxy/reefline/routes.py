@@ -18,6 +18,18 @@ class Route(NamedTuple):
             return self.base + _VERSION.sub("", target, count=1)
         return self.base + target
 
+    def is_left_by(self, path: str) -> bool:
+        """Whether `..` could take this path above the base, however the upstream reads escaped slashes."""
+        depth = 0
+        for segment in self.url(path).removeprefix(self.base).split("/") if _PARENT.search(path) else ():
+            if climbs := len(_PARENT.findall(segment)):
+                depth -= climbs
+            elif _NAME.match(segment):
+                depth += 1
+            if depth < 0:
+                return True
+        return False
+
     @property
     def root(self) -> str:
         """The base without a trailing API version, where a server's own endpoints are."""
@@ -26,6 +38,8 @@ class Route(NamedTuple):
 
 _VERSIONED_BASE = re.compile(r"[^/]/(v\d\w*(/openai)?|backend-api/codex)$")
 _VERSION = re.compile(r"^/v1(alpha|beta)?(?=[/?]|$)")
+_PARENT = re.compile(r"(?:^|[/\\]|%2f|%5c)(?:\.|%2e){2}(?=[/\\;]|%2f|%5c|$)", re.IGNORECASE)
+_NAME = re.compile(r"\w")
 
 PROVIDERS = {
     "anthropic": "https://api.anthropic.com",
