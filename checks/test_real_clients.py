@@ -86,6 +86,17 @@ async def test_a_job_outgrows_the_window_and_recalls_a_cut(rig, name):
     print(name, outcome.output.splitlines()[-1])
 
 
+async def test_a_local_server_tells_its_own_window(rig):
+    recipe = recipe_of("claude")
+    async with provider_for(Model(recipe, rig, READS, recalls=False)) as provider:
+        provider.pages["/v1/models"] = {"data": [{"id": "local", "max_model_len": WINDOW}]}
+        words = ("--upstream", provider.url, *recipe.words, "--model", "local")
+        outcome = await rig.reefline("run", *words, variables=recipe.variables)
+    assert outcome.code == 0 and DONE in outcome.output and not provider.overflows, outcome.output[-3000:]
+    last = (await rig.journal())[-1]
+    assert last["tokens_in"] > last["window"] == WINDOW
+
+
 @pytest.mark.parametrize("name", ["claude", "codex"])
 @pytest.mark.parametrize(("reads", "recalls"), [(3, False), (READS, True)], ids=["short", "relieved"])
 async def test_a_recorded_job_is_finished_from_the_tape_alone(rig, name, reads, recalls):

@@ -133,9 +133,11 @@ def test_on_a_terminal_keys_reach_the_agent_once_and_job_control_works(machine):
 
     try:
         type_and_see(f"{sys.executable} -m reefline run {' '.join(NOWHERE)} {sys.executable} agent.py\n", "ready")
-        _, agent = psutil.Process(shell.pid).children(recursive=True)
+        reefline, agent = psutil.Process(shell.pid).children(recursive=True)
         for stop in (lambda: os.write(ours, b"\x1a"), agent.suspend):
-            stop()
+            while reefline.status() != psutil.STATUS_STOPPED:  # a stop may cross with the last `fg`
+                stop()
+                select.select([], [], [], 0.5)
             type_and_see("echo back$((1+1))\n", "back2")
             type_and_see("fg\n", "agent.py\r\n")
             while agent.status() == psutil.STATUS_STOPPED:

@@ -44,7 +44,10 @@ def run(arguments: argparse.Namespace, settings: Settings) -> int:
     logging.getLogger().addHandler(logging.NullHandler())  # the terminal is the agent's
     logging.captureWarnings(True)
     command = Command(os.path.abspath(program), words[1:], dict(os.environ), Path.cwd())
-    code, server = run_loop(run_behind_proxy(command, settings))
+    try:
+        code, server = run_loop(run_behind_proxy(command, settings))
+    except OSError as error:
+        raise ReeflineError(f"cannot run {words[0]}: {error}") from error
     failures = server.tape.failures if server.tape else []
     last = summary(msgspec.to_builtins(server.totals)) + (f". {server.tape.summary()}" if server.tape else "")
     with suppress(OSError):  # the terminal may be gone

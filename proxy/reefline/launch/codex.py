@@ -41,6 +41,7 @@ class Codex(Client):
             f"mcp_servers.{SERVER}.args": wiring.recall[1:],
             f"mcp_servers.{SERVER}.required": True,  # or the tool turns up at some later turn, which varies
             f"mcp_servers.{SERVER}.startup_timeout_sec": 60,
+            f"mcp_servers.{SERVER}.omit_tools_from": ["deferred"],
         }
         ours = [f"--config={name}={json.dumps(value, ensure_ascii=False)}" for name, value in values.items()]
         # Beside the user's last override: a later one wins, and those after a subcommand hide those before it.
