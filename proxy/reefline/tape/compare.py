@@ -14,7 +14,10 @@ from reefline.tape.matching import Index, index_of
 from reefline.tape.reading import Recorded, Tape
 
 # Fields of a reply that differ between two answers that say the same.
-_REPLY_FIELDS = ("created", "completed_at", "item_id", "responseId", "signature", "encrypted_content", "obfuscation")
+_REPLY_FIELDS = (
+    *("created", "completed_at", "item_id", "responseId", "signature", "encrypted_content", "obfuscation"),
+    *("usage", "usageMetadata"),
+)
 
 
 class Change(Struct):
