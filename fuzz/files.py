@@ -18,6 +18,7 @@ from reefline.server import serving
 from reefline.settings import Settings
 from reefline.standin import Agent, Provider
 from reefline.tape import file
+from tests.simulate.logs import claude_rows, codex_rows
 
 
 @cache
@@ -55,3 +56,10 @@ def tapes(data: bytes) -> None:
     words = choices.of((["show", "new"], ["show", "new", "2"], ["show", "new", "--json"], ["diff", "old", "new"]))
     text = _lines(damaged(_tape(), choices))
     _run(["tape", *words], old=_lines(_tape()), new=scratched(choices.of((bytes, zstandard.compress))(text), choices))
+
+
+def logs(data: bytes) -> None:
+    choices = Choices(data)
+    rows = choices.of((claude_rows, codex_rows, lambda turns: [json.loads(Agent("chat", turns).body(4))]))(TURNS)
+    flags = ["--window", "1500", "--judge", "off", "--tokenizer", "bytes"]
+    _run(["simulate", "log", *flags], log=scratched(_lines(damaged(rows, choices)), choices))

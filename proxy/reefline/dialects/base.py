@@ -84,8 +84,10 @@ class Dialect(ABC):
         return {"role": role, self.content_field: text}
 
     def parts(self, message: Json) -> list[Any]:
-        content = message[self.content_field]
-        return [self.text_part(content)] if isinstance(content, str) else content or []
+        content = message.get(self.content_field)
+        if isinstance(content, str):
+            return [self.text_part(content)]
+        return content if isinstance(content, list) else [content] if content else []
 
     def content_slots(self, holder: Json, field: str, like: Block) -> Iterator[Slot]:
         """The slots of a field that is absent, a string or a list of parts. Its text takes the form of `like`."""

@@ -1,0 +1,62 @@
+"""A tape's size, and the time to record and replay it, beside vcrpy's if that is installed (`pip install vcrpy`)."""
+
+import http.client
+import importlib.util
+import tempfile
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from bench.rig import Rig, Running, show
+from reefline.standin import Agent, coding_session
+
+TURNS = 300
+WINDOWS = {"Reefline": 1_000_000, "Reefline, with reliefs": 64_000}
+
+
+def play(url: str, agent: Agent, bodies: Sequence[bytes]) -> float:
+    """The seconds that the whole conversation takes."""
+    began, connection = time.perf_counter(), http.client.HTTPConnection(url.removeprefix("http://"))
+    for body in bodies:
+        connection.request("POST", agent.path, body, agent.headers)
+        reply = connection.getresponse()
+        assert reply.read() and reply.status == 200
+    return time.perf_counter() - began
+
+
+def with_vcrpy(path: Path, url: str, agent: Agent, bodies: Sequence[bytes], match_on: Sequence[str]) -> list[object]:
+    import vcr
+
+    seconds = []
+    for mode in ("all", "none"):
+        began = time.perf_counter()
+        with vcr.use_cassette(str(path), record_mode=mode, match_on=match_on):
+            play(url, agent, bodies)
+        seconds.append(time.perf_counter() - began)
+    return [path.stat().st_size // 1000, *seconds]
+
+
+def whole_run(proxy: Running, agent: Agent, bodies: Sequence[bytes]) -> float:
+    seconds = proxy.start_s + play(proxy.url, agent, bodies)
+    proxy.process.terminate()
+    proxy.process.wait()
+    return seconds
+
+
+def main() -> None:
+    agent = Agent("chat", coding_session(TURNS, seed=7), stream=False)
+    bodies = [agent.body(turn) for turn in range(TURNS)]
+    rows: list[list[object]] = [["", "kB", "record, s", "replay, s"]]
+    with Rig() as rig, tempfile.TemporaryDirectory() as folder:
+        for name, window in WINDOWS.items():
+            tape = Path(folder, f"{window}.tape")
+            times = [whole_run(rig.reefline(window, way, str(tape)), agent, bodies) for way in ("--record", "--replay")]
+            rows.append([name, tape.stat().st_size // 1000, *times])
+        matchers = {"vcrpy, matching on the body": ("method", "uri", "body"), "vcrpy, in order": ("method", "uri")}
+        for name, match_on in matchers.items() if importlib.util.find_spec("vcr") else ():
+            rows.append([name, *with_vcrpy(Path(folder, f"{name}.yaml"), rig.direct.url, agent, bodies, match_on)])
+    show(f"{TURNS} turns, the last of {len(bodies[-1]) // 1000} kB; Reefline's times include its start", rows)
+
+
+if __name__ == "__main__":
+    main()

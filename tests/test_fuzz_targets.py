@@ -1,0 +1,16 @@
+"""A short seeded run of each fuzz target, whose own assertions say what must hold."""
+
+import random
+
+import pytest
+
+from fuzz.targets import TARGETS
+
+RUNS = {"history": 150, "pipeline": 60, "events": 500, "overflow": 1500, "tapes": 150, "logs": 25}
+
+
+@pytest.mark.parametrize("name", TARGETS)
+def test_damaged_input_causes_no_fault(name):
+    dice = random.Random(name)
+    for _ in range(RUNS[name]):
+        TARGETS[name](dice.randbytes(96))
