@@ -20,7 +20,7 @@ from reefline_rules.tools import call_texts
 
 FIRST, EVERY = 24_000, 3_000  # tokens of history before the first moment, and between moments
 AHEAD = 24_000  # tokens; a use counts less as it nears this, since another relief will have come by then
-CROWDING = 0.75  # a turn that uses n old things gives each a weight of n to the minus this
+CROWDING = 0.55  # a turn that uses n old things gives each a weight of n to the minus this
 UNUSED_SAMPLE = 0.08
 
 

@@ -71,6 +71,7 @@ class Entries:
             parsed = loads(bytes(raw))
             try:
                 role, held = dialect.role(parsed), dialect.is_held(parsed)
+                dialect.parts(parsed)  # a fold may have to add to them
             except _MISSHAPEN as error:
                 raise Unreadable("misshapen-message") from error
             entry = Entry(digest, len(raw), Message(role, blocks_of(dialect, parsed)), held)

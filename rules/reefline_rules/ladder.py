@@ -18,7 +18,7 @@ ARRIVAL = "arrival"
 
 # Shares of the room that the pins leave. Excerpts are enough while the old steps, with every result at its shortest,
 # take no more than the first. Past that they crowd out the lines that matter, and fold until they take the second.
-EXCERPTS_SUFFICE, UNFOLDED = 0.45, 0.15
+EXCERPTS_SUFFICE, UNFOLDED = 0.45, 0.1
 INDEX_SHARE = 0.08
 # When the pins alone reach the target, older text still gets this share of it, if the limit allows.
 LEAST_ROOM = 0.25

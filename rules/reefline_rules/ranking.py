@@ -17,17 +17,17 @@ JUDGE_WEIGHT = 0.6  # a judge that is certain multiplies a result's worth by e t
 REFERENCED = 1.5
 
 # Copying is not the only use of a text: a model also reasons from it. These are worths per token, which fade with age.
-READING = 2e-5
+READING = 1e-5
 _HALF_LIFE = 8  # steps
 _FORMS = {
-    "file": {Form.DEFINITION: 6.0},
-    "written": {Form.DEFINITION: 3.0},
-    "output": {Form.ERROR: 60.0, Form.NEAR_ERROR: 30.0},
+    "file": {Form.DEFINITION: 60.0},
+    "written": {Form.DEFINITION: 6.0},
+    "output": {Form.ERROR: 120.0, Form.NEAR_ERROR: 60.0},
 }
 _ERRORS = 9  # passages at each end of a run of errors that count as such
-_ANSWER = 12.0  # what the model last told the user, which the user's next turn may refer to
-_CONTROL = 10.0
-_UNSEEN = 300.0  # a result that was cut before the model had read it
+_ANSWER = 24.0  # what the model last told the user, which the user's next turn may refer to
+_CONTROL = 20.0
+_UNSEEN = 600.0  # a result that was cut before the model had read it
 
 
 def _padded(table: Mapping[str, tuple[float, ...]]) -> dict[str, tuple[float, ...]]:

@@ -9,7 +9,7 @@ from reefline_rules.passages import Form, Passage
 from reefline_rules.ranking import Name, Source
 
 NAME_SHARE = 0.3  # of the room, at most: a name says that something exists, and only its lines say what it is
-_NAMES_PER_BLOCK = 40
+_NAMES_PER_BLOCK = 120
 _MISSES = 30  # passages in a row that do not fit, after which the room counts as full
 
 

@@ -87,7 +87,7 @@ class Dialect(ABC):
         content = message.get(self.content_field)
         if isinstance(content, str):
             return [self.text_part(content)]
-        return content if isinstance(content, list) else [content] if content else []
+        return [content] if isinstance(content, dict) else list(content or ())
 
     def content_slots(self, holder: Json, field: str, like: Block) -> Iterator[Slot]:
         """The slots of a field that is absent, a string or a list of parts. Its text takes the form of `like`."""
