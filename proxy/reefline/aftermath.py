@@ -1,6 +1,7 @@
 """The work that waits until the client has its reply: counting, learning, and getting ready for the next relief."""
 
 import logging
+from typing import TYPE_CHECKING
 
 from reefline import caching
 from reefline.diagnosis import diagnose
@@ -14,7 +15,10 @@ from reefline.relief import Reliever
 from reefline.turn import Turn
 from reefline.windows import Windows
 from reefline_rules.conversation import Role
-from reefline_rules.hindsight import Hindsight
+from reefline_rules.plan import Plan
+
+if TYPE_CHECKING:
+    from reefline_rules.hindsight import Hindsight
 
 log = logging.getLogger("reefline")
 
@@ -60,14 +64,16 @@ class Aftermath:
         if record.outcome == "refused" and not record.shadow:
             record.bytes_out = draft.size()
         if record.steps or record.outcome in ("relieved", "refused"):
-            record.diagnosis = await self._reliever.in_worker(diagnose, turn, draft, record.tokens_out, of_bytes)
+            plan, makeup = draft.stored.plan if draft.stored else Plan(), self._reliever.planner.makeup
+            shares = await self._reliever.in_worker(makeup, turn.history.messages(), plan, turn.options())
+            record.diagnosis = diagnose(turn, shares, record.tokens_out, of_bytes)
 
     async def look_ahead(self, turn: Turn) -> None:
-        record, trigger, planner = turn.record, turn.limits.trigger, self._reliever.planner
+        record, trigger = turn.record, turn.limits.trigger
         if record.counting:
             return
         if trigger and record.tokens_in > trigger * _PREPARE_FROM:
-            messages = turn.history.messages()
+            messages, planner = turn.history.messages(), self._reliever.planner
             await self._reliever.in_worker(planner.prepare, messages)
             if self._judge.enabled and record.tokens_out > trigger * _ASK_FROM:
                 self._judge.ask_ahead(await self._reliever.in_worker(planner.candidates, messages, turn.options()))
@@ -79,7 +85,9 @@ class Aftermath:
         if not (last and stored and last.plan_id == turn.draft.plan_id) or turn.record.counting:
             return
         if not (hindsight := self._hindsights.get(last.plan_id)):
-            hindsight = await self._reliever.in_worker(Hindsight, history.messages(), stored.plan)
+            hindsight = await self._reliever.in_worker(
+                self._reliever.planner.hindsight, history.messages(), stored.plan
+            )
             self._hindsights.put(last.plan_id, hindsight)
         answer = [entry.message for entry in history.entries[last.depth :] if entry.message.role is Role.MODEL]
         turn.record.regrets = [regret for message in answer for regret in hindsight.regrets(message)]

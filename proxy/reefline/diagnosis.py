@@ -1,11 +1,9 @@
 """Says where a request's tokens are, and what would make room."""
 
 from reefline.account import SHARES
-from reefline.plans import Draft
 from reefline.record import Diagnosis, Record
 from reefline.turn import Turn
-from reefline_rules.plan import Item, Plan
-from reefline_rules.view import makeup
+from reefline_rules.plan import Item, Makeup
 
 _LARGEST = 5
 _NEW_START = "start a new conversation from `reefline handoff`"
@@ -24,10 +22,9 @@ _SERVER_SETTINGS = {
 }
 
 
-def diagnose(turn: Turn, draft: Draft, tokens: int, of_bytes: bool) -> Diagnosis:
-    """The draft's history must have been counted. `tokens` is its size, to which the shares add up."""
-    history, stored = turn.history, draft.stored
-    shares = makeup(history.messages(), stored.plan if stored else Plan(), turn.options())
+def diagnose(turn: Turn, shares: Makeup, tokens: int, of_bytes: bool) -> Diagnosis:
+    """`tokens` is the request's size, to which the shares are scaled."""
+    history = turn.history
     preamble = {"system": 0, "tools": 0}
     for name, entry in history.preamble.items():
         preamble["tools" if name in history.dialect.tool_fields else "system"] += entry.tokens

@@ -5,7 +5,8 @@ import secrets
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple, TypeVar
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
@@ -18,7 +19,9 @@ from reefline.store.base import Store
 from reefline.stored_plan import StoredPlan
 from reefline.turn import Turn
 from reefline_rules.plan import Budget, Original, Plan, Relief
-from reefline_rules.planner import Planner
+
+if TYPE_CHECKING:
+    from reefline_rules.planner import Planner
 
 T = TypeVar("T")
 
@@ -39,8 +42,13 @@ class Proposal(NamedTuple):
 class Reliever:
     def __init__(self, store: Store, plans: Plans, judge: Judge) -> None:
         self._store, self._plans, self._judge = store, plans, judge
-        self.planner = Planner()
         self._worker = ThreadPoolExecutor(1, "planner")
+
+    @cached_property
+    def planner(self) -> "Planner":
+        from reefline_rules.planner import Planner  # a tenth of the start-up
+
+        return Planner()
 
     async def in_worker(self, job: Callable[..., T], *arguments: Any) -> T:
         """The planner's caches belong to one thread."""

@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 log = logging.getLogger("reefline")
 
 _PRUNE_FIRST_S, _PRUNE_EVERY_S = 30, 3600
-_SWITCH_INTERVAL_S = 0.0005  # how long the planner's thread may keep the event loop waiting
+_SWITCH_INTERVAL_S = 0.0001  # how long the planner's thread may keep the event loop waiting
 _WILDCARDS = {"0.0.0.0": "127.0.0.1", "::": "::1", "": "127.0.0.1"}
 
 

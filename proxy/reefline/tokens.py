@@ -26,8 +26,11 @@ BYTES = Ruler("bytes", lambda text: math.ceil(len(text.encode(errors="surrogatep
 def load_o200k() -> Ruler:
     """Reads `TIKTOKEN_CACHE_DIR`, or downloads. Raises `OSError` or `ValueError` if neither works."""
     import tiktoken
+    from tiktoken_ext.openai_public import o200k_base
 
-    encode = tiktoken.get_encoding("o200k_base").encode_ordinary
+    vocabulary = o200k_base()
+    encode = tiktoken.Encoding(**vocabulary).encode_ordinary
+    vocabulary["mergeable_ranks"].clear()  # the encoder has its own copy
     return Ruler("o200k", lambda text: sum(len(encode(text[at : at + _CHUNK])) for at in range(0, len(text), _CHUNK)))
 
 

@@ -1,10 +1,12 @@
 """Whether a cut turned out to be wrong, judged by what the model did afterwards."""
 
 from collections.abc import Iterable, Sequence
+from itertools import takewhile
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
-from reefline_rules.conversation import Address, Block, Kind, Message, Role
+from reefline_rules.conversation import Block, Kind, Message, Role
+from reefline_rules.history import History
 from reefline_rules.markers import FACTS, MARKER_ID
 from reefline_rules.names import words_in
 from reefline_rules.passages import SHORTEST_LINE
@@ -19,27 +21,24 @@ _READABLE: WeakKeyDictionary[Message, str] = WeakKeyDictionary()
 class Hindsight:
     """Repeating a call counts only if nothing was changed in between, and only once."""
 
-    def __init__(self, messages: Sequence[Message], plan: Plan) -> None:
-        """`messages` is the history that the plan was made for. It may go on by the turn that is yet to be judged."""
-        end = len(messages)
+    def __init__(self, history: History, plan: Plan) -> None:
+        end = len(history.messages)
         for from_model in (False, True):
-            while end > plan.reach and (messages[end - 1].role is Role.MODEL) is from_model:
+            while end > plan.reach and (history.messages[end - 1].role is Role.MODEL) is from_model:
                 end -= 1
         self._reasons = {cut.id: cut.reason for cut in plan.cuts}
         self._hidden: dict[bytes, tuple[str, tuple[str, ...]]] = {}
         cuts = {cut.at: cut.reason for cut in plan.cuts if cut.reason not in FACTS}
         folded = {number for fold in plan.folds for number in range(fold.start, fold.end)}
-        calls = {}
-        for number, message in enumerate(messages[:end]):
-            for place, block in enumerate(message.blocks):
-                if block.kind is Kind.CALL:
-                    call = calls[block.call_id] = read_call(block)
-                    self._hidden.pop(call.signature, None)
-                    self._note_change(call.act, call.paths)
-                elif block.kind is Kind.RESULT and (asked := calls.get(block.call_id)):
-                    reason = _CHAPTER if number in folded else cuts.get(Address(number, place))
-                    if reason and asked.act not in (Act.WRITE, Act.EDIT, Act.TODO):
-                        self._hidden[asked.signature] = reason, asked.paths if asked.act in (Act.READ, Act.VIEW) else ()
+        for entry in takewhile(lambda entry: entry.at.message < end, history.entries):
+            call = entry.call
+            if entry.block.kind is Kind.CALL:
+                self._hidden.pop(call.signature, None)
+                self._note_change(call.act, call.paths)
+            elif entry.block.kind is Kind.RESULT and entry.asker:
+                reason = _CHAPTER if entry.at.message in folded else cuts.get(entry.at)
+                if reason and call.act not in (Act.WRITE, Act.EDIT, Act.TODO):
+                    self._hidden[call.signature] = reason, call.paths if call.act in (Act.READ, Act.VIEW) else ()
 
     def regrets(self, message: Message) -> list[Regret]:
         """Give it the later messages in order."""

@@ -46,6 +46,5 @@ def shown_by(word: str) -> tuple[str, ...]:
     return tuple(dict.fromkeys([word, *(p for p in parts if len(p) >= _SHORTEST and _ANY_SHAPE.search(p))]))
 
 
-@lru_cache(maxsize=1 << 14)
 def shape(name: str) -> int:
     return next(index for index, pattern in enumerate(_PATTERNS) if pattern.search(name))

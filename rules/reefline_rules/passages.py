@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import lru_cache
 from typing import NamedTuple
 
 from reefline_rules.conversation import Block, Kind
@@ -107,7 +108,7 @@ def read(block: Block, end: int) -> Reading:
         for name in passage.names:
             if name not in places or passage.form is Form.DEFINITION:
                 places[name] = index
-    names = {name: Mention(place, times[name], shape(name), _listed(name)) for name, place in places.items()}
+    names = {name: Mention(place, times[name], *_traits(name)) for name, place in places.items()}
     lines = frozenset(line for passage in passages for line in passage.lines)
     numbers = splitter.numbers
     count = splitter.line - text.endswith("\n", 0, end)
@@ -116,8 +117,10 @@ def read(block: Block, end: int) -> Reading:
     return Reading(tuple(passages), tokens, count, span, lines, names, text if call else "")
 
 
-def _listed(name: str) -> float:
-    return estimate(f" {name}") + 1
+@lru_cache(maxsize=1 << 14)
+def _traits(name: str) -> tuple[int, float]:
+    """Its shape, and the tokens that it takes in a list."""
+    return shape(name), estimate(f" {name}") + 1
 
 
 def _regions(text: str, end: int) -> Iterator[tuple[int, int, bool]]:

@@ -3,14 +3,15 @@
 from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 
-from reefline_rules import excerpts, handoff, judging
+from reefline_rules import excerpts, handoff, judging, view
 from reefline_rules.analysis import Analyst
 from reefline_rules.conversation import Message, Role
 from reefline_rules.filling import fill
+from reefline_rules.hindsight import Hindsight
 from reefline_rules.history import History
 from reefline_rules.ladder import ARRIVAL, Ladder
 from reefline_rules.pins import can_excerpt, find_pins
-from reefline_rules.plan import Brief, Budget, Candidate, Options, Plan, Relief, Step
+from reefline_rules.plan import Brief, Budget, Candidate, Makeup, Options, Plan, Relief, Step
 
 _ARRIVAL_EVIDENCE = 30_000  # tokens
 
@@ -71,6 +72,14 @@ class Planner:
         plan = Plan(tuple(sorted((*plan.cuts, *cuts), key=lambda cut: cut.at)), plan.folds)
         step = Step("arrival floor", Plan(tuple(cuts)).saved, "no other new result is over the floor")
         return Relief(plan, tuple(originals), history.tokens - plan.saved, (step,))
+
+    def makeup(self, messages: Sequence[Message], plan: Plan, options: Options) -> Makeup:
+        """Where the tokens are under a plan, and the largest items by name. Messages are counted from 1."""
+        return view.makeup(History(messages, self._analyst), plan, options)
+
+    def hindsight(self, messages: Sequence[Message], plan: Plan) -> Hindsight:
+        """`messages` is the history that the plan was made for. It may go on by the turn that is yet to be judged."""
+        return Hindsight(History(messages, self._analyst), plan)
 
     def brief(self, messages: Sequence[Message], options: Options, tokens: int) -> Brief:
         """The opening turn, an index of about `tokens` at most, and the open request, which may be the opening turn."""

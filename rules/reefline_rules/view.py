@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from reefline_rules.analysis import Analyst
 from reefline_rules.conversation import Block, Kind, Message, Role
 from reefline_rules.history import Entry, History
 from reefline_rules.pins import find_pins
@@ -40,10 +39,8 @@ def apply(messages: Sequence[Message], plan: Plan) -> list[Message]:
     return [message for group in edited for message in group]
 
 
-def makeup(messages: Sequence[Message], plan: Plan, options: Options) -> Makeup:
-    """Where the tokens are, and the largest items by name. Messages are counted from 1."""
-    history = History(messages, Analyst())
-    pinned = find_pins(history, options).results
+def makeup(history: History, plan: Plan, options: Options) -> Makeup:
+    messages, pinned = history.messages, find_pins(history, options).results
     cuts = {cut.at: cut.tokens_after for cut in plan.cuts}
     folded = {number for fold in plan.folds for number in range(fold.start, fold.end)}
     kept = {at for fold in plan.folds for at in fold.keep}

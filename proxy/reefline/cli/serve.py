@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import gc
 import logging
 import signal
 import sys
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
+_YOUNG_OBJECTS = 10_000  # so that start-up and a relief, which make many that live on, are not swept again and again
+
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add_settings(parser, *EVERYTHING)
@@ -32,6 +35,7 @@ def run(arguments: argparse.Namespace, settings: Settings) -> int:
 
 
 def run_loop(main: Coroutine[Any, Any, T]) -> T:
+    gc.set_threshold(_YOUNG_OBJECTS)
     if sys.platform == "win32":
         return asyncio.run(main)
     import uvloop
@@ -51,6 +55,7 @@ async def _serve(settings: Settings) -> int:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, on_signal)
     async with serving(settings) as server:
+        gc.freeze()
         print(_banner(server), flush=True)
         await stop.wait()
     if server.tape:
