@@ -1,6 +1,5 @@
 """Transcripts for fitting and simulation: Chat Completions bodies, as `.json` or `.json.zst` files in one folder."""
 
-import hashlib
 import json
 from collections.abc import Iterator
 from dataclasses import replace
@@ -12,7 +11,7 @@ import zstandard
 
 from reefline_rules.conversation import Block, Kind, Message, Role
 from reefline_rules.history import FRAMING
-from reefline_rules.sizes import estimate, utf8
+from reefline_rules.sizes import estimate
 
 _SPEAKERS = {
     "system": (Role.SYSTEM, Kind.SYSTEM),
@@ -59,4 +58,4 @@ def _message(message: dict[str, Any]) -> Message:
         arguments = arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
         blocks.append(Block(Kind.CALL, arguments, call["id"], call["function"]["name"]))
     sized = tuple(replace(block, tokens=FRAMING + round(estimate(block.text))) for block in blocks)
-    return Message(role, sized, hashlib.sha256(utf8(repr(sized))).digest())
+    return Message(role, sized)

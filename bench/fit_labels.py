@@ -49,7 +49,7 @@ def _column() -> tuple[list[int], list[int]]:
 
 def collect(transcripts: Sequence[Transcript]) -> tuple[Rows, Rows]:
     """Rows for lines, and rows for names."""
-    lines, names, analyst = Rows(), Rows(), Analyst()
+    lines, names, analyst = Rows(), Rows(), Analyst(100_000_000)
     for transcript in transcripts:
         whole, dice = History(transcript.messages, analyst), random.Random(transcript.name)
         for step in _moments(whole):

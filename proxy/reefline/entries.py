@@ -28,7 +28,7 @@ class Entry:
 
     def count(self, ruler: Ruler) -> None:
         blocks = tuple(_counted(block, ruler) for block in self.message.blocks)
-        self.message = Message(self.message.role, blocks, self.digest + ruler.unit.encode())
+        self.message = Message(self.message.role, blocks)
         self.tokens, self.unit = sum(block.tokens for block in blocks), ruler.unit
 
 

@@ -112,7 +112,7 @@ class Histories:
         link = history.links[max(0, min(len(history.links) * 3 // 4, len(history.links) - 4))]
         at = max(link.start, (link.start + link.end - _PROBE_BYTES) // 2)
         remembered = _Remembered(history.data[at : min(at + _PROBE_BYTES, link.end)], at, history)
-        self._recent.put(history, remembered, max(_LEAST_WEIGHT, 2 * len(history.data) + 900 * len(history.links)))
+        self._recent.put(history, remembered, max(_LEAST_WEIGHT, 2 * len(history.data) + 1800 * len(history.links)))
 
     def _nearest(self, dialect: Dialect, caller: str, data: bytes) -> tuple[History | None, int]:
         """A remembered history that this body carries on, and how many of its messages stand unchanged."""

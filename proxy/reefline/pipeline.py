@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from contextlib import suppress
 from copy import copy
 
 from reefline import answers, thinking
@@ -17,6 +18,7 @@ from reefline.history import Histories, History
 from reefline.journal import Journal
 from reefline.jsonwire import OverLimit, Unreadable
 from reefline.judge import Judge
+from reefline.openings import Openings
 from reefline.overflow import Overflow
 from reefline.plans import Draft, Plans, matches
 from reefline.pressure import Anchor, Gauge, Seen
@@ -44,6 +46,7 @@ class Pipeline:
         self._settings, self._windows, self._vocabulary = settings, windows, vocabulary
         entries = Entries()
         self._histories, self._gauge = Histories(entries), Gauge()
+        self._openings = Openings(settings)
         self._plans = Plans(store, entries, settings.shadow)
         self._reliever = Reliever(store, self._plans, judge)
         self.briefs = Briefs(settings, store, self._plans, self._reliever, self._histories, vocabulary)
@@ -55,8 +58,14 @@ class Pipeline:
         record = record_of(request, witness.saw("time", time.time()))
         endpoint = endpoint_of(request.path) if request.method == "POST" else None
         relay, turn = Relay(send, client, record, endpoint), None
+        unread = endpoint if request in self._openings else None
+        if endpoint and ("br" in (offer := request.headers.get("Accept-Encoding", "")) or "*" in offer):
+            request.headers["Accept-Encoding"] = readable_offer(offer)
         try:
-            if endpoint:
+            if unread:
+                await relay.open(request, hold=True)
+                unread = None if relay.overflow() else unread
+            if endpoint and not unread:
                 turn = await self._read(request, endpoint, record, witness)
             if turn:
                 await self._prepare(turn)
@@ -72,7 +81,11 @@ class Pipeline:
             await relay.answer(answers.error(answers.dialect_for(request), 502, str(error)))
         finally:
             relay.close()
-            task = asyncio.create_task(self._settle(record, turn, relay, witness))
+            task = asyncio.create_task(
+                self._settle_unread(request, unread, record, relay, witness)
+                if unread
+                else self._settle(record, turn, relay, witness)
+            )
             self._settling.add(task)
             task.add_done_callback(self._settling.discard)
 
@@ -89,8 +102,6 @@ class Pipeline:
 
     async def _read(self, request: Request, endpoint: Endpoint, record: Record, witness: Witness) -> Turn | None:
         record.dialect, record.counting, data = endpoint.dialect.name, endpoint.counting, request.body
-        if "br" in (offer := request.headers.get("Accept-Encoding", "")) or "*" in offer:
-            request.headers["Accept-Encoding"] = readable_offer(offer)
         with failing_open(record):
             try:
                 if not is_plain(encoding := request.headers.get("Content-Encoding", "")):
@@ -199,6 +210,17 @@ class Pipeline:
         if not overflow.bytes:  # the request was at least too large, whatever the count had said
             proven = overflow.input_tokens or max(sent, (turn.limits.usable or 0) + 1)
             turn.anchor, turn.scale = Anchor(record.model, await turn.count(draft), proven), None
+
+    async def _settle_unread(
+        self, request: Request, endpoint: Endpoint, record: Record, relay: Relay, witness: Witness
+    ) -> None:
+        turn = None
+        with suppress(OverLimit), failing_open(record):
+            if turn := await self._read(request, endpoint, record, witness):
+                turn.set_window(self._windows.known(request.route, record.model, request.headers))
+                record.reason = "" if turn.limits.trigger else "unknown-window"
+                self._outgoing(turn)
+        await self._settle(record, turn, relay, witness)
 
     async def _settle(self, record: Record, turn: Turn | None, relay: Relay, witness: Witness) -> None:
         with failing_open(record):

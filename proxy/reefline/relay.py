@@ -18,14 +18,17 @@ class Relay:
         self._send, self._client, self._record = send, client, record
         self._dialect = endpoint.dialect if endpoint else None
         self._began = time.perf_counter()
+        self._sent: Request | None = None
         self._reply: Reply | None = None
         self._watcher: Watcher | None = None
         self._held: list[bytes] = []
         self._broken: UpstreamError | None = None
 
     async def open(self, request: Request, hold: bool) -> None:
-        """Send a request, abandoning any earlier reply. Raises `UpstreamError` if no reply begins."""
-        timings = self._record.timings
+        """Send a request, unless it was the last one sent. Raises `UpstreamError` if no reply begins."""
+        if request is self._sent:
+            return
+        self._sent, timings = request, self._record.timings
         timings.prepare = timings.prepare or self._elapsed_ms()
         if self._reply:
             self._reply.close()

@@ -6,6 +6,7 @@ from collections import OrderedDict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Generic, TypeVar
+from weakref import WeakKeyDictionary
 
 from reefline_rules import notices, passages
 from reefline_rules.conversation import Block, Kind, Message
@@ -56,11 +57,6 @@ class Gist:
     partial: bool = False
     pointer: bool = False
 
-    @property
-    def weight(self) -> int:
-        """Roughly the bytes that this takes in memory."""
-        return (1000 if self.call else 450) + 120 * (len(self.files) + len(self.names))
-
 
 class _Cache(Generic[V]):
     """Drops what was least lately used once the weights, in bytes, pass a bound."""
@@ -83,20 +79,20 @@ class _Cache(Generic[V]):
 
 
 class Analyst:
-    def __init__(self, cache_bytes: int = 40_000_000) -> None:
-        self._gists = _Cache[tuple[Gist, ...]](cache_bytes * 3 // 10)
-        self._readings = _Cache[Reading](cache_bytes * 7 // 10)
+    def __init__(self, cache_bytes: int) -> None:
+        self._gists = WeakKeyDictionary[Message, tuple[Gist, ...]]()  # they are small, and go with their messages
+        self._readings = _Cache[Reading](cache_bytes)
 
-    def gists(self, messages: Sequence[Message]) -> list[tuple[Gist, ...]]:
-        known = [self._gists.get(message.key) for message in messages]  # first, or new ones would push these out
-        return [gists or self._new_gists(message) for message, gists in zip(messages, known, strict=True)]
+    def gists(self, message: Message) -> tuple[Gist, ...]:
+        if (gists := self._gists.get(message)) is None:
+            gists = self._gists[message] = tuple(map(_gist, message.blocks))
+        return gists
 
     def read_ahead(self, messages: Sequence[Message]) -> None:
         """Read back from the newest message, until some that were read before or until the cache would be full."""
         room, familiar = self._readings.bound // 2, 0
         for message in reversed(messages):
-            (gists,) = self.gists([message])
-            for block, gist in zip(message.blocks, gists, strict=True):
+            for block, gist in zip(message.blocks, self.gists(message), strict=True):
                 if block.kind in WORK:
                     familiar = familiar + 1 if self.known(gist) else 0
                     room -= self.reading(block, gist).weight
@@ -112,12 +108,6 @@ class Analyst:
         reading = passages.read(block, gist.end if block.kind is Kind.RESULT else len(block.text))
         self._readings.put(gist.digest, reading, reading.weight)
         return reading
-
-    def _new_gists(self, message: Message) -> tuple[Gist, ...]:
-        gists = tuple(map(_gist, message.blocks))
-        if message.key and self._gists.get(message.key) is None:
-            self._gists.put(message.key, gists, 200 + sum(gist.weight for gist in gists))
-        return gists
 
 
 def _digest(*texts: str) -> bytes:

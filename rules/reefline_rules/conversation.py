@@ -39,12 +39,10 @@ class Block:
 
 @dataclass(frozen=True, slots=True, eq=False, weakref_slot=True)
 class Message:
-    """One entry of the wire's history. Several in a row may share a role."""
+    """One entry of the wire's history. Several in a row may share a role. Its analysis is cached while it lives."""
 
     role: Role
     blocks: tuple[Block, ...]
-    key: bytes = b""
-    """Equal keys promise equal blocks, so that analysis can be cached. Empty means unknown."""
 
 
 class Address(NamedTuple):

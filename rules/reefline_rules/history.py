@@ -62,11 +62,11 @@ class History:
         calls: dict[str, Entry] = {}
         starts = [(0, 0)]  # of each step, in messages and in entries
         speaker = Role.CLIENT
-        for index, (message, gists) in enumerate(zip(messages, analyst.gists(messages), strict=True)):
+        for index, message in enumerate(messages):
             if message.role is Role.MODEL and speaker is Role.CLIENT:
                 starts.append((index, len(self.entries)))
             speaker = speaker if message.role is Role.SYSTEM else message.role
-            for place, (block, gist) in enumerate(zip(message.blocks, gists, strict=True)):
+            for place, (block, gist) in enumerate(zip(message.blocks, analyst.gists(message), strict=True)):
                 entry = Entry(Address(index, place), block, gist, gist.call or UNKNOWN_CALL)
                 self.entries.append(entry)
                 if block.kind is Kind.CALL:

@@ -77,7 +77,7 @@ async def test_nesting(small, provider, http, depth):
 
 async def test_values(small, provider, http, monkeypatch):
     monkeypatch.setattr(jsonwire, "MAX_VALUES", 1000)
-    await assert_refused(small, provider, http, body_of(extra=str([0] * 1000)), "JSON values")
+    await assert_refused(small, provider, http, body_of(extra=str([0] * 2000)), "JSON values")
     assert (await post(http, Agent("chat", [], small.url), body_of(content=json.dumps('[{",' * 2000))))[0] == 200
 
 

@@ -12,7 +12,7 @@ import zstandard
 from aiohttp import web
 from yarl import URL
 
-from reefline.standin import DIALECTS, Agent, coding_session
+from reefline.standin import DIALECTS, Agent, Turn, coding_session
 from tests.harness import journal, post
 
 ENCODERS = {"gzip": gzip.compress, "deflate": zlib.compress, "zstd": zstandard.compress}
@@ -209,3 +209,14 @@ async def test_a_websocket_on_responses_is_turned_to_http_and_others_pass(provid
 async def test_a_client_that_expects_100_continue_gets_it(provider, proxy, http):
     reply = await http.post((await proxy()).url + "/v1/chat/completions", json=HELLO, expect100=True)
     assert reply.status == 200 and "Expect" not in provider.requests[0].headers
+
+
+@pytest.mark.parametrize("dialect", DIALECTS)
+async def test_a_short_first_turn_is_sent_once_and_journaled_in_full(provider, proxy, dialect):
+    server = await proxy(window=50_000)
+    assert not (await Agent(dialect, [Turn(user="Hello.")], server.url).step()).error
+    provider.window = 10
+    assert "prompt is too long" in (await Agent(dialect, [Turn(user="Hello again.")], server.url).step()).error
+    served, refused = await journal(server)
+    assert (served.outcome, served.window, served.usage.input) == ("untouched", 50_000, provider.requests[0].tokens)
+    assert served.model and served.tokens_in and (refused.outcome, len(provider.requests)) == ("refused", 2)
