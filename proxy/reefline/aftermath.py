@@ -1,5 +1,6 @@
 """The work that waits until the client has its reply: counting, learning, and getting ready for the next relief."""
 
+import asyncio
 import logging
 from typing import TYPE_CHECKING
 
@@ -24,13 +25,14 @@ log = logging.getLogger("reefline")
 
 # Shares of the trigger from which the planner reads along, and the judge is asked ahead.
 _PREPARE_FROM, _ASK_FROM = 0.5, 0.6
+_BUSY_JOBS = 2  # work that can be skipped must not queue up before a relief, holding its request in memory
 _MOST_BYTES_PER_TOKEN = 12
 
 
 class Aftermath:
     def __init__(self, reliever: Reliever, windows: Windows, judge: Judge, briefs: Briefs) -> None:
         self._reliever, self._windows, self._judge, self._briefs = reliever, windows, judge, briefs
-        self._hindsights: Lru[str, Hindsight] = Lru(64)
+        self._hindsights: Lru[str, asyncio.Task[Hindsight]] = Lru(256)
         self._told: Lru[tuple[str, str], bool] = Lru(256)
 
     async def account(self, turn: Turn) -> None:
@@ -72,7 +74,7 @@ class Aftermath:
         record, trigger = turn.record, turn.limits.trigger
         if record.counting:
             return
-        if trigger and record.tokens_in > trigger * _PREPARE_FROM:
+        if trigger and record.tokens_in > trigger * _PREPARE_FROM and self._reliever.jobs < _BUSY_JOBS:
             messages, planner = turn.history.messages(), self._reliever.planner
             await self._reliever.in_worker(planner.prepare, messages)
             if self._judge.enabled and record.tokens_out > trigger * _ASK_FROM:
@@ -84,11 +86,10 @@ class Aftermath:
         last, stored, history = turn.last, turn.draft.stored, turn.history
         if not (last and stored and last.plan_id == turn.draft.plan_id) or turn.record.counting:
             return
-        if not (hindsight := self._hindsights.get(last.plan_id)):
-            hindsight = await self._reliever.in_worker(
-                self._reliever.planner.hindsight, history.messages(), stored.plan
-            )
-            self._hindsights.put(last.plan_id, hindsight)
+        if not (making := self._hindsights.get(last.plan_id)):
+            job = self._reliever.in_worker(self._reliever.planner.hindsight, history.messages(), stored.plan)
+            self._hindsights.put(last.plan_id, making := asyncio.create_task(job))
+        hindsight = await making
         answer = [entry.message for entry in history.entries[last.depth :] if entry.message.role is Role.MODEL]
         turn.record.regrets = [regret for message in answer for regret in hindsight.regrets(message)]
 

@@ -1,6 +1,6 @@
 """The edges of the pipeline. Serving, tapes and `simulate` differ only in what they plug in here."""
 
-import secrets
+import random
 import time
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple, Protocol, TypeVar
@@ -12,6 +12,8 @@ from reefline.routes import Route
 from reefline.terminal import printable
 
 T = TypeVar("T")
+
+_IDS = random.Random()
 
 
 class Request(NamedTuple):
@@ -34,7 +36,7 @@ class Request(NamedTuple):
 def record_of(request: Request, arrival: float | None = None) -> Record:
     """The record of a request that nothing has happened to yet."""
     return Record(
-        id=secrets.token_hex(6),
+        id=_IDS.randbytes(6).hex(),
         time=arrival or time.time(),
         caller=request.caller,
         route=request.route.name,

@@ -18,7 +18,7 @@ from reefline.record import Edit
 from reefline.store.base import Store
 from reefline.stored_plan import StoredPlan
 from reefline.turn import Turn
-from reefline_rules.plan import Budget, Original, Plan, Relief
+from reefline_rules.plan import Budget, Original, Plan
 
 if TYPE_CHECKING:
     from reefline_rules.planner import Planner
@@ -43,6 +43,9 @@ class Reliever:
     def __init__(self, store: Store, plans: Plans, judge: Judge) -> None:
         self._store, self._plans, self._judge = store, plans, judge
         self._worker = ThreadPoolExecutor(1, "planner")
+        self._planning = asyncio.Lock()  # reliefs queue here, so that small jobs wait behind one at most
+        self.jobs = 0
+        """How many are waiting for the worker, or running."""
 
     @cached_property
     def planner(self) -> "Planner":
@@ -52,7 +55,11 @@ class Reliever:
 
     async def in_worker(self, job: Callable[..., T], *arguments: Any) -> T:
         """The planner's caches belong to one thread."""
-        return await asyncio.get_running_loop().run_in_executor(self._worker, job, *arguments)
+        self.jobs += 1
+        try:
+            return await asyncio.get_running_loop().run_in_executor(self._worker, job, *arguments)
+        finally:
+            self.jobs -= 1
 
     def close(self) -> None:
         self._worker.shutdown(wait=False, cancel_futures=True)
@@ -175,7 +182,8 @@ class Reliever:
         previous = current.stored.plan if current.stored else None
         budget, preamble = _budget(turn)
         for _ in range(2):
-            relief: Relief = await self.in_worker(self.planner.relieve, messages, budget, options, verdicts, previous)
+            async with self._planning:
+                relief = await self.in_worker(self.planner.relieve, messages, budget, options, verdicts, previous)
             stored = StoredPlan(
                 plan=relief.plan,
                 salt=salt,

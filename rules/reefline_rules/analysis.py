@@ -6,7 +6,7 @@ from collections import OrderedDict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Generic, TypeVar
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakSet
 
 from reefline_rules import notices, passages
 from reefline_rules.conversation import Block, Kind, Message
@@ -27,7 +27,6 @@ _PARTIAL = re.compile(r"truncated|<persisted-output>|too large|exceeds maximum|m
 _POINTER = re.compile(r"(?:file|content) (?:is |has )?(?:unchanged|not changed)|unchanged since", re.IGNORECASE)
 _VOLATILE = re.compile(r'^(?:Chunk ID|Wall time)\b.*\n|"(?:chunk_id|wall_time_seconds)": ?[\w".]+,', re.MULTILINE)
 _PROSE_READ = 20_000
-_FAMILIAR = 24  # blocks in a row; fewer may be mere repetition
 
 WORK = (Kind.RESULT, Kind.CALL, Kind.PROSE)  # the blocks whose lines can be quoted
 
@@ -82,6 +81,7 @@ class Analyst:
     def __init__(self, cache_bytes: int) -> None:
         self._gists = WeakKeyDictionary[Message, tuple[Gist, ...]]()  # they are small, and go with their messages
         self._readings = _Cache[Reading](cache_bytes)
+        self._read_ahead = WeakSet[Message]()
 
     def gists(self, message: Message) -> tuple[Gist, ...]:
         if (gists := self._gists.get(message)) is None:
@@ -89,15 +89,14 @@ class Analyst:
         return gists
 
     def read_ahead(self, messages: Sequence[Message]) -> None:
-        """Read back from the newest message, until some that were read before or until the cache would be full."""
-        room, familiar = self._readings.bound // 2, 0
+        """Read back from the newest message. None is read ahead twice, or conversations would evict each other's."""
+        room = self._readings.bound // 4
         for message in reversed(messages):
-            for block, gist in zip(message.blocks, self.gists(message), strict=True):
-                if block.kind in WORK:
-                    familiar = familiar + 1 if self.known(gist) else 0
-                    room -= self.reading(block, gist).weight
-            if familiar >= _FAMILIAR or room < 0:
+            if message in self._read_ahead or room < 0:
                 return
+            self._read_ahead.add(message)
+            for block, gist in zip(message.blocks, self.gists(message), strict=True):
+                room -= self.reading(block, gist).weight if block.kind in WORK else 0
 
     def known(self, gist: Gist) -> Reading | None:
         return self._readings.get(gist.digest)

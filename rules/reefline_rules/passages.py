@@ -83,7 +83,7 @@ class Reading:
     @property
     def weight(self) -> int:
         """Roughly the bytes that this takes in memory."""
-        return 700 + 380 * len(self.passages) + 110 * len(self.lines) + 190 * len(self.names) + len(self.text)
+        return 700 + 260 * len(self.passages) + 70 * len(self.lines) + 130 * len(self.names) + len(self.text)
 
 
 def read(block: Block, end: int) -> Reading:

@@ -19,7 +19,7 @@ _ARRIVAL_EVIDENCE = 30_000  # tokens
 class Planner:
     """Holds nothing but caches, so equal questions get equal answers. Use it from one thread at a time."""
 
-    def __init__(self, cache_bytes: int = 28_000_000) -> None:
+    def __init__(self, cache_bytes: int = 96_000_000) -> None:
         self._analyst = Analyst(cache_bytes)
 
     def prepare(self, messages: Sequence[Message]) -> None:
