@@ -21,6 +21,7 @@ class Planner:
 
     def __init__(self, cache_bytes: int = 96_000_000) -> None:
         self._analyst = Analyst(cache_bytes)
+        self._last = History((), self._analyst)
 
     def prepare(self, messages: Sequence[Message]) -> None:
         """Do ahead of time the part of a relief that depends on single messages. It costs only what is new."""
@@ -28,7 +29,7 @@ class Planner:
 
     def candidates(self, messages: Sequence[Message], options: Options, limit: int = 64) -> list[Candidate]:
         """Old results for a judge to rank, largest first."""
-        return judging.candidates(History(messages, self._analyst), options, limit)
+        return judging.candidates(self._history(messages), options, limit)
 
     def relieve(
         self,
@@ -42,7 +43,7 @@ class Planner:
 
         Of the `previous` plan only the arrival floor's cuts matter: those results do not grow back while they are new.
         """
-        history = History(messages, self._analyst)
+        history = self._history(messages)
         return Ladder(history, budget, options, previous).climb(judging.verdicts_by_entry(history, verdicts))
 
     def admit(self, messages: Sequence[Message], floor: int, options: Options, previous: Plan | None) -> Relief | None:
@@ -55,7 +56,7 @@ class Planner:
         seen = max([seen, *(fold.end - 1 for fold in plan.folds)])
         if not any(block.tokens > floor for message in messages[seen + 1 :] for block in message.blocks):
             return None
-        history, cut_already = History(messages, self._analyst), {cut.at for cut in plan.cuts}
+        history, cut_already = self._history(messages), {cut.at for cut in plan.cuts}
         pins = find_pins(history, options).results
         cuts, originals = [], []
         for entry in history.results:
@@ -75,12 +76,18 @@ class Planner:
 
     def makeup(self, messages: Sequence[Message], plan: Plan, options: Options) -> Makeup:
         """Where the tokens are under a plan, and the largest items by name. Messages are counted from 1."""
-        return view.makeup(History(messages, self._analyst), plan, options)
+        return view.makeup(self._history(messages), plan, options)
 
     def hindsight(self, messages: Sequence[Message], plan: Plan) -> Hindsight:
         """`messages` is the history that the plan was made for. It may go on by the turn that is yet to be judged."""
-        return Hindsight(History(messages, self._analyst), plan)
+        return Hindsight(self._history(messages), plan)
 
     def brief(self, messages: Sequence[Message], options: Options, tokens: int) -> Brief:
         """The opening turn, an index of about `tokens` at most, and the open request, which may be the opening turn."""
-        return handoff.brief(History(messages, self._analyst), options, tokens)
+        return handoff.brief(self._history(messages), options, tokens)
+
+    def _history(self, messages: Sequence[Message]) -> History:
+        """Several questions in a row are about the same messages."""
+        if (asked := tuple(messages)) != self._last.messages:
+            self._last = History(asked, self._analyst)
+        return self._last

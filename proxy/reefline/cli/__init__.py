@@ -5,6 +5,7 @@ arguments, and `run(arguments, settings)`, which returns the exit code.
 """
 
 import argparse
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -12,6 +13,9 @@ from importlib import import_module
 
 from reefline import __version__
 from reefline.errors import ReeflineError, SettingsError
+
+# Start-up and a relief make many objects that live on, and would be swept again and again.
+_COLLECT_AFTER = 10_000, 10, 50
 
 COMMANDS = {
     "serve": "Run the proxy",
@@ -32,6 +36,7 @@ COMMANDS = {
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    gc.set_threshold(*_COLLECT_AFTER)
     words = list(sys.argv[1:] if argv is None else argv)
     parser = argparse.ArgumentParser(
         prog="reefline", description="Keeps an agent's requests inside its model's context window."

@@ -19,8 +19,6 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-_YOUNG_OBJECTS = 10_000  # so that start-up and a relief, which make many that live on, are not swept again and again
-
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add_settings(parser, *EVERYTHING)
@@ -35,7 +33,6 @@ def run(arguments: argparse.Namespace, settings: Settings) -> int:
 
 
 def run_loop(main: Coroutine[Any, Any, T]) -> T:
-    gc.set_threshold(_YOUNG_OBJECTS)
     if sys.platform == "win32":
         return asyncio.run(main)
     import uvloop
