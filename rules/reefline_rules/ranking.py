@@ -13,7 +13,7 @@ from reefline_rules.history import Entry, History
 from reefline_rules.passages import Form, Reading
 from reefline_rules.tools import Act
 
-JUDGE_WEIGHT = 0.6  # a judge that is certain multiplies a result's worth by e to this power, or divides it
+JUDGE_WEIGHT = 0.2  # a judge that is certain multiplies a result's worth by e to this power, or divides it
 REFERENCED = 1.5
 
 # Copying is not the only use of a text: a model also reasons from it. These are worths per token, which fade with age.
