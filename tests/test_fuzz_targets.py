@@ -1,5 +1,6 @@
 """A short seeded run of each fuzz target, whose own assertions say what must hold."""
 
+import base64
 import random
 
 import pytest
@@ -14,3 +15,19 @@ def test_damaged_input_causes_no_fault(name):
     dice = random.Random(name)
     for _ in range(RUNS[name]):
         TARGETS[name](dice.randbytes(96))
+
+
+FOUND = {
+    "a message with no content before a fold": ("pipeline", "AHBsYW5uZWQ="),
+    "a limit of no bytes": ("overflow", "ikAAAMQAuQ=="),
+    "lone surrogates in a model's name": (
+        "logs",
+        "KhjnBPQqGBgYGBgYshgYGP////////9d////////////K////////////////////////////////////////////xgYshgYGBA=",
+    ),
+}
+
+
+@pytest.mark.parametrize("case", FOUND)
+def test_what_fuzzing_found(case):
+    name, data = FOUND[case]
+    TARGETS[name](base64.b64decode(data))

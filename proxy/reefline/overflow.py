@@ -197,7 +197,7 @@ def read_overflow(status: int, body: bytes) -> Overflow | None:
         return None
     if not re.search(_IN_TOKENS, text) and (re.search(_OTHER_UNIT, text) or (in_bytes and not certain)):
         sizes = [int(float(number) * _BYTE_UNITS[unit]) for number, unit in re.findall(_BYTE_COUNT, text)]
-        return Overflow(bytes=True, message=message, max_bytes=min(sizes, default=None))
+        return Overflow(bytes=True, message=message, max_bytes=min(filter(None, sizes), default=None))
     window, tokens, output = _figures(text)
     if window and output and output >= window:
         return None  # the reservation alone fills the window

@@ -94,7 +94,7 @@ class _Writer:
                 last: Any = self.items[-1]
                 last = loads(self._history.raw(last)) if isinstance(last, int) else last
                 if last.get("name") == message.get("name"):  # a speaker's name belongs to the whole message
-                    if not isinstance(last[dialect.content_field], list):
+                    if not isinstance(last.get(dialect.content_field), list):
                         last[dialect.content_field] = dialect.parts(last)
                     last[dialect.content_field] += dialect.parts(message)
                     self.items[-1] = last

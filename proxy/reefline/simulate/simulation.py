@@ -30,6 +30,7 @@ from reefline.store import opened
 from reefline.store.base import Store
 from reefline.tape.bodies import NOT_JSON
 from reefline.tape.offline import Canned, Sink
+from reefline.terminal import printable
 from reefline.tokens import Ruler, Vocabulary
 from reefline.windows import Window, Windows
 from reefline_rules.conversation import Message
@@ -115,6 +116,7 @@ class Simulation:
         async with self._scratch() as (_, windows):
             for step in self._source.steps:
                 self._advance()
+                step.model = printable(step.model)
                 now = step.time or now + _UNTIMED_GAP_S
                 try:
                     history, local = await self._read(self._received, step, step.body())
@@ -172,7 +174,8 @@ class Simulation:
             usage = USAGE[step.dialect.name](tokens(local), charged.cached, step.output)
             return Canned(Head(200, CIMultiDict(_JSON)), [dumps(usage)])
 
-        path = _PATHS[step.dialect.name].format(model=quote(step.model.rpartition("/")[2] or "unknown"))
+        name = quote(step.model.rpartition("/")[2] or "unknown")
+        path = _PATHS[step.dialect.name].format(model=name)
         await pipeline.handle(Request("POST", _ROUTE, path, CIMultiDict(_JSON), body), send, Sink(), clock)
         await pipeline.drain()
         record = clock.record
