@@ -24,13 +24,14 @@ def play(url: str, agent: Agent, bodies: Sequence[bytes]) -> float:
     return time.perf_counter() - began
 
 
-def with_vcrpy(path: Path, url: str, agent: Agent, bodies: Sequence[bytes], match_on: Sequence[str]) -> list[object]:
+def with_vcrpy(path: Path, url: str, agent: Agent, bodies: Sequence[bytes]) -> list[object]:
+    """With its default matching, which is its fastest: it plays replies in order, and compares no bodies."""
     import vcr
 
     seconds = []
     for mode in ("all", "none"):
         began = time.perf_counter()
-        with vcr.use_cassette(str(path), record_mode=mode, match_on=match_on):
+        with vcr.use_cassette(str(path), record_mode=mode):
             play(url, agent, bodies)
         seconds.append(time.perf_counter() - began)
     return [path.stat().st_size // 1000, *seconds]
@@ -52,9 +53,8 @@ def main() -> None:
             tape = Path(folder, f"{window}.tape")
             times = [whole_run(rig.reefline(window, way, str(tape)), agent, bodies) for way in ("--record", "--replay")]
             rows.append([name, tape.stat().st_size // 1000, *times])
-        matchers = {"vcrpy, matching on the body": ("method", "uri", "body"), "vcrpy, in order": ("method", "uri")}
-        for name, match_on in matchers.items() if importlib.util.find_spec("vcr") else ():
-            rows.append([name, *with_vcrpy(Path(folder, f"{name}.yaml"), rig.direct.url, agent, bodies, match_on)])
+        if importlib.util.find_spec("vcr"):
+            rows.append(["vcrpy", *with_vcrpy(Path(folder, "cassette.yaml"), rig.direct.url, agent, bodies)])
     show(f"{TURNS} turns, the last of {len(bodies[-1]) // 1000} kB; Reefline's times include its start", rows)
 
 

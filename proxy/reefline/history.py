@@ -15,7 +15,7 @@ from reefline_rules.conversation import Message, Role
 
 MAX_MESSAGES = 200_000
 _MEMORY_BYTES = 128 << 20
-_LEAST_WEIGHT = _MEMORY_BYTES // 1024  # bounds how many bodies a request is compared with
+_MOST_KEPT = 200  # a request is compared with each of them
 _WORTH_COMPARING = 4096
 _PROBE_BYTES = 96
 
@@ -85,7 +85,7 @@ class _Remembered(NamedTuple):
 class Histories:
     def __init__(self, entries: Entries) -> None:
         self._entries = entries
-        self._recent: Lru[History, _Remembered] = Lru(_MEMORY_BYTES)
+        self._recent: Lru[History, _Remembered] = Lru(_MEMORY_BYTES, _MOST_KEPT)
 
     async def read(self, dialect: Dialect, caller: str, data: bytes) -> History:
         """Raises `Unreadable` or `OverLimit`."""
@@ -112,7 +112,7 @@ class Histories:
         link = history.links[max(0, min(len(history.links) * 3 // 4, len(history.links) - 4))]
         at = max(link.start, (link.start + link.end - _PROBE_BYTES) // 2)
         remembered = _Remembered(history.data[at : min(at + _PROBE_BYTES, link.end)], at, history)
-        self._recent.put(history, remembered, max(_LEAST_WEIGHT, 2 * len(history.data) + 1800 * len(history.links)))
+        self._recent.put(history, remembered, 2 * len(history.data) + 1800 * len(history.links))
 
     def _nearest(self, dialect: Dialect, caller: str, data: bytes) -> tuple[History | None, int]:
         """A remembered history that this body carries on, and how many of its messages stand unchanged."""

@@ -1,4 +1,4 @@
-"""A cache bounded by the weight of what it holds."""
+"""A cache bounded by the weight of what it holds, and optionally by their number."""
 
 from collections import OrderedDict
 from collections.abc import Iterator
@@ -11,8 +11,8 @@ V = TypeVar("V")
 class Lru(Generic[K, V]):
     """The newest value always stays, however heavy."""
 
-    def __init__(self, capacity: int) -> None:
-        self._room = capacity
+    def __init__(self, capacity: int, most: int | None = None) -> None:
+        self._room, self._least_weight = capacity, capacity // (most or capacity)
         self._values: OrderedDict[K, V] = OrderedDict()
         self._weights: dict[K, int] = {}
 
@@ -23,6 +23,7 @@ class Lru(Generic[K, V]):
 
     def put(self, key: K, value: V, weight: int = 1) -> None:
         self.drop(key)
+        weight = max(weight, self._least_weight)
         self._values[key], self._weights[key] = value, weight
         self._room -= weight
         while self._room < 0 and len(self._values) > 1:

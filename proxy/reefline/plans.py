@@ -15,7 +15,7 @@ from reefline.store.base import Archived, Claim, Store
 from reefline.stored_plan import StoredPlan
 from reefline_rules.plan import Original
 
-_CACHE_BYTES = 32 << 20
+_CACHE_BYTES, _MOST_CACHED = 32 << 20, 200
 _LOOSE = "~"
 
 
@@ -62,8 +62,8 @@ class Plans:
     def __init__(self, store: Store, entries: Entries, shadow: bool) -> None:
         self._store, self._entries = store, entries
         self._prefix = "shadow:" if shadow else ""  # what was never sent must not bind a later run
-        self._plans: Lru[str, StoredPlan] = Lru(_CACHE_BYTES)
-        self._renderings: Lru[tuple[str, bytes], Rendering] = Lru(_CACHE_BYTES)
+        self._plans: Lru[str, StoredPlan] = Lru(_CACHE_BYTES, _MOST_CACHED)
+        self._renderings: Lru[tuple[str, bytes], Rendering] = Lru(_CACHE_BYTES, _MOST_CACHED)
 
     async def find(self, history: History, last: Claim | None) -> Draft:
         """The history under the plan with the longest matching prefix. `last` is a claim known to match."""

@@ -5,8 +5,7 @@ import re
 from collections import OrderedDict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Generic, TypeVar
-from weakref import WeakKeyDictionary, WeakSet
+from weakref import WeakKeyDictionary, WeakSet, WeakValueDictionary
 
 from reefline_rules import notices, passages
 from reefline_rules.conversation import Block, Kind, Message
@@ -30,7 +29,10 @@ _PROSE_READ = 20_000
 
 WORK = (Kind.RESULT, Kind.CALL, Kind.PROSE)  # the blocks whose lines can be quoted
 
-V = TypeVar("V")
+
+@dataclass(slots=True, eq=False, weakref_slot=True)
+class _Holder:
+    reading: Reading | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +40,7 @@ class Gist:
     digest: bytes
     size: int
     """In bytes."""
+    holder: _Holder
     call: Call | None = None
     files: frozenset[str] = frozenset()
     """The files that a call or a text names, without their folders."""
@@ -57,35 +60,40 @@ class Gist:
     pointer: bool = False
 
 
-class _Cache(Generic[V]):
-    """Drops what was least lately used once the weights, in bytes, pass a bound."""
+class _Readings:
+    """A reading goes with the last gist of its text, or, least lately used first, once all of them pass a bound."""
 
     def __init__(self, bound: int) -> None:
         self.bound = self._room = bound
-        self._items: OrderedDict[bytes, tuple[V, int]] = OrderedDict()
+        self._holders = WeakValueDictionary[bytes, _Holder]()
+        self._weights = OrderedDict[bytes, int]()
 
-    def get(self, key: bytes) -> V | None:
-        if (item := self._items.get(key)) is None:
-            return None
-        self._items.move_to_end(key)
-        return item[0]
+    def holder(self, digest: bytes) -> _Holder:
+        return self._holders.setdefault(digest, _Holder())
 
-    def put(self, key: bytes, value: V, weight: int) -> None:
-        self._items[key] = value, weight
-        self._room -= weight
+    def get(self, gist: Gist) -> Reading | None:
+        if reading := gist.holder.reading:
+            self._weights.move_to_end(gist.digest)
+        return reading
+
+    def put(self, gist: Gist, reading: Reading) -> None:
+        self._room += self._weights.pop(gist.digest, 0) - reading.weight
+        gist.holder.reading, self._weights[gist.digest] = reading, reading.weight
         while self._room < 0:
-            self._room += self._items.popitem(last=False)[1][1]
+            digest, weight = self._weights.popitem(last=False)
+            self.holder(digest).reading = None
+            self._room += weight
 
 
 class Analyst:
     def __init__(self, cache_bytes: int) -> None:
         self._gists = WeakKeyDictionary[Message, tuple[Gist, ...]]()  # they are small, and go with their messages
-        self._readings = _Cache[Reading](cache_bytes)
+        self._readings = _Readings(cache_bytes)
         self._read_ahead = WeakSet[Message]()
 
     def gists(self, message: Message) -> tuple[Gist, ...]:
         if (gists := self._gists.get(message)) is None:
-            gists = self._gists[message] = tuple(map(_gist, message.blocks))
+            gists = self._gists[message] = tuple([_gist(block, self._readings) for block in message.blocks])
         return gists
 
     def read_ahead(self, messages: Sequence[Message]) -> None:
@@ -99,13 +107,13 @@ class Analyst:
                 room -= self.reading(block, gist).weight if block.kind in WORK else 0
 
     def known(self, gist: Gist) -> Reading | None:
-        return self._readings.get(gist.digest)
+        return self._readings.get(gist)
 
     def reading(self, block: Block, gist: Gist) -> Reading:
         if reading := self.known(gist):
             return reading
         reading = passages.read(block, gist.end if block.kind is Kind.RESULT else len(block.text))
-        self._readings.put(gist.digest, reading, reading.weight)
+        self._readings.put(gist, reading)
         return reading
 
 
@@ -117,20 +125,21 @@ def _digest(*texts: str) -> bytes:
     return digest.digest()
 
 
-def _gist(block: Block) -> Gist:
+def _gist(block: Block, readings: _Readings) -> Gist:
     text = block.text
     digest, size = _digest(f"{block.kind} {block.tool}\n", text), byte_size(text)
+    holder = readings.holder(digest)
     if block.kind is Kind.CALL:
         call = read_call(block)
-        return Gist(digest, size, call, frozenset(map(file_name, (*call.paths, *files_named(call.subject)))))
+        return Gist(digest, size, holder, call, frozenset(map(file_name, (*call.paths, *files_named(call.subject)))))
     if block.kind in (Kind.USER, Kind.SYSTEM, Kind.PROSE):
         words = notices.human_words(block)
         files = frozenset(map(file_name, files_named((text if block.kind is Kind.PROSE else words)[:_PROSE_READ])))
         passing = "" if block.kind is Kind.PROSE else notices.passing_kind(block)
         names = frozenset(names_in(words[:_PROSE_READ]))
-        return Gist(digest, size, files=files, words=words[:200], names=names, passing=passing)
+        return Gist(digest, size, holder, files=files, words=words[:200], names=names, passing=passing)
     if block.kind is not Kind.RESULT:
-        return Gist(digest, size)
+        return Gist(digest, size, holder)
     end = notices.reminders_start(text)
     head = text[: min(end, _EDGE)]
     edges = f"{head}\n{text[max(0, end - _EDGE) : end]}"
@@ -138,6 +147,7 @@ def _gist(block: Block) -> Gist:
     return Gist(
         digest,
         size,
+        holder,
         output=_digest(_VOLATILE.sub("", steady), text[len(steady) : end].rstrip()),
         end=end,
         standing=notices.is_standing(text[end:]),
