@@ -112,3 +112,14 @@ async def test_a_recorded_job_is_finished_from_the_tape_alone(rig, name, reads, 
     keyless = {name: value for name, value in variables.items() if value != KEY}
     replayed = await rig.reefline("run", "--replay", tape, *recipe.words, variables=keyless)
     assert replayed.code == 0 and DONE in replayed.output, replayed.output[-3000:]
+
+
+@pytest.mark.parametrize(("name", "logs"), [("claude", ".claude/projects"), ("codex", ".codex/sessions")])
+async def test_simulate_reads_the_clients_own_log(rig, name, logs):
+    recipe = recipe_of(name)
+    async with provider_for(Model(recipe, rig, READS, recalls=False)) as provider:
+        variables = recipe.variables | recipe.aim(rig, provider.url)
+        await rig.reefline("run", "--window", WINDOW, *recipe.words, variables=variables)
+    total = json.loads((await rig.reefline("simulate", "--json", "--window", WINDOW, rig.home / logs)).output)["total"]
+    assert total["no_proxy"]["requests"] == READS + 1
+    assert total["reefline"]["reliefs"] and not total["reefline"]["over_window"]

@@ -1,6 +1,7 @@
 """When a request is relieved, how hard, and whether the result is worth the broken cache."""
 
 import asyncio
+import dataclasses
 import secrets
 import time
 from collections.abc import Callable
@@ -197,7 +198,7 @@ class Reliever:
             if not relief.tokens <= budget.limit < counted:
                 break
             share = 0.98 * relief.tokens / counted  # the planner's estimate was low, and that decides the fit
-            budget = Budget(int(budget.target * share), budget.trigger, int(budget.limit * share), budget.max_bytes)
+            budget = dataclasses.replace(budget, target=int(budget.target * share), limit=int(budget.limit * share))
         assert turn.scale
         record.steps = [type(step)(step.name, turn.scale.part(step.saved), step.stopped) for step in relief.steps]
         record.warnings = list(relief.warnings)
@@ -254,7 +255,7 @@ def _budget(turn: Turn) -> tuple[Budget, int]:
     sizes = [max(0, scale.to_local(min(tokens or limit, limit)) - fixed) for tokens in (target, trigger, limit)]
     max_bytes = turn.window.max_bytes if turn.window else None
     room = max(0, int(max_bytes * _BYTES_TARGET) - sum(entry.size for entry in preamble)) if max_bytes else None
-    return Budget(sizes[0], sizes[1], sizes[2], room), fixed
+    return Budget(sizes[0], sizes[1], sizes[2], room, limit / max(1, scale.to_local(limit))), fixed
 
 
 def _edits(turn: Turn, plan: Plan) -> list[Edit]:

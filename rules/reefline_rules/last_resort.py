@@ -52,10 +52,12 @@ def release(layout: Layout, floor: int, budget: Budget) -> list[str]:
             done.append((gain, f"step {step.number}"))
     if not done:
         return []
+    needed, room = round(needed * budget.ratio), round(budget.limit * budget.ratio)
+    done = [(round(tokens * budget.ratio), what) for tokens, what in done]
     largest = ", ".join(f"{what} ({tokens:,} tokens)" for tokens, what in sorted(done, reverse=True)[:_NAMED])
     more = f" and {len(done) - _NAMED} more" if len(done) > _NAMED else ""
     return [
-        f"Last resort: with all else shortened the messages took {needed:,} tokens and only {budget.limit:,} fit, "
+        f"Last resort: with all else shortened the messages took {needed:,} tokens and only {room:,} fit, "
         f"so these were shortened although pinned: {largest}{more}."
     ]
 

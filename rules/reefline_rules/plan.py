@@ -19,6 +19,8 @@ class Budget:
     """What fits. Pinned results are cut only to get under this."""
     max_bytes: int | None = None
     """A limit on the blocks' text, media included, where the provider has one."""
+    ratio: float = 1.0
+    """The provider's tokens for each of these, for the figures in warnings."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import re
 import time
 
 import pytest
@@ -200,3 +201,14 @@ async def test_a_fault_in_the_planner_leaves_the_request_under_its_last_plan(pro
     last = (await journal(server))[-1]
     assert last.outcome == "failed" and last.reason.startswith("internal: KeyError") and "private" not in last.reason
     assert marker_ids(str(planned)) and provider.requests[-1].json["messages"][: len(planned)] == planned
+
+
+@pytest.mark.parametrize("scale", [0.2, 0.6])
+async def test_the_last_resorts_figures_are_in_the_providers_tokens(provider, proxy, scale):
+    provider.scale, output = scale, "a line of output that goes on\n" * 4000
+    server = await proxy(window=16_000)
+    turns = [*coding_session(8), Turn("Dumping.", (Call("Bash", {"command": "dump"}, output),)), Turn("Done.")]
+    await Agent("chat", turns, server.url).play()
+    [warning] = (await journal(server))[-1].warnings
+    _, room, result = (int(figure.replace(",", "")) for figure in re.findall(r"\d+,\d+", warning)[:3])
+    assert 14_000 < room < 16_000 and result == pytest.approx(len(output) * scale, rel=0.1)

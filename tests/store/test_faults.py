@@ -187,7 +187,7 @@ print(run(store.missing(["reef:a", "reef:b"])))
 @posix
 def test_a_read_only_folder(folder):
     code = """
-import tempfile
+import tempfile, urllib.parse  # the other user may not be able to read the standard library
 if os.geteuid() == 0:  # root may write anywhere
     os.seteuid(65534)
 with tempfile.TemporaryDirectory() as folder:
