@@ -21,7 +21,7 @@ from reefline_rules.plan import Budget, Options
 from reefline_rules.planner import Planner
 from reefline_rules.view import apply
 
-BUDGET = Budget(target=33_000, trigger=48_000, limit=60_000)
+TRIGGER, BUDGET = 48_000, Budget(target=33_000, limit=60_000)
 USED_LINES = 3  # a result counts as used if the model goes on to quote this many of its lines
 PLANNER, ANALYST = Planner(), Analyst(100_000_000)
 Judge = Callable[[bool], float]
@@ -44,7 +44,7 @@ def play(transcript: Transcript, judge: Judge | None) -> Counter[str]:
     for start, end in transcript.answers():
         history = transcript.messages[:start]
         sent = shortened + history[depth:]
-        if (before := size(sent)) > BUDGET.trigger:
+        if (before := size(sent)) > TRIGGER:
             relief = PLANNER.relieve(history, BUDGET, Options(), verdicts(transcript, start, judge) if judge else {})
             if before > BUDGET.limit or relief.tokens <= 0.75 * before:
                 sent = shortened = apply(history, relief.plan)

@@ -247,15 +247,15 @@ def _salt(turn: Turn, current: Draft) -> str:
 
 def _budget(turn: Turn) -> tuple[Budget, int]:
     """The limits for the messages alone in Reefline's count, and the preamble's size."""
-    scale, (usable, trigger, target) = turn.scale, turn.limits
+    scale, (usable, _, target) = turn.scale, turn.limits
     assert scale
     preamble = turn.history.preamble.values()
     fixed = sum(entry.tokens for entry in preamble)
     limit = usable or _UNLIMITED
-    sizes = [max(0, scale.to_local(min(tokens or limit, limit)) - fixed) for tokens in (target, trigger, limit)]
+    aim, most = (max(0, scale.to_local(tokens) - fixed) for tokens in (min(target or limit, limit), limit))
     max_bytes = turn.window.max_bytes if turn.window else None
     room = max(0, int(max_bytes * _BYTES_TARGET) - sum(entry.size for entry in preamble)) if max_bytes else None
-    return Budget(sizes[0], sizes[1], sizes[2], room, limit / max(1, scale.to_local(limit))), fixed
+    return Budget(aim, most, room, limit / max(1, scale.to_local(limit))), fixed
 
 
 def _edits(turn: Turn, plan: Plan) -> list[Edit]:

@@ -13,8 +13,6 @@ class Budget:
 
     target: int
     """What a relief aims at."""
-    trigger: int
-    """Where the next relief will start."""
     limit: int
     """What fits. Pinned results are cut only to get under this."""
     max_bytes: int | None = None

@@ -48,7 +48,7 @@ class Talk:
             self.call("Bash", prose(lines, len(self.messages)) or "ok", command=f"step {len(self.messages)}")
 
     def relieve(self, target, limit=10**6, verdicts=None, **options):
-        budget = Budget(target, int(target * 1.4), limit)
+        budget = Budget(target, limit)
         self.relief = Planner().relieve(self.messages, budget, Options(**options), verdicts or {})
         self.sent = [each for message in apply(self.messages, self.relief.plan) for each in message.blocks]
         self.text = "\n".join(each.text for each in self.sent)

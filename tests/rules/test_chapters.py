@@ -62,7 +62,7 @@ def test_the_index_names_files_and_outcomes_and_quotes_what_was_written():
 
 
 def test_a_planner_that_has_seen_other_histories_plans_the_same():
-    talk, used, budget = Talk(), Planner(cache_bytes=200_000), Budget(4000, 6000, 8000)
+    talk, used, budget = Talk(), Planner(cache_bytes=200_000), Budget(4000, 8000)
     for seed in range(12):
         talk.call("Read", prose(80, seed % 5), file_path=f"{seed % 4}.py")
         talk.go_on(4, lines=15)
