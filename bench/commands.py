@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 
 from bench.rig import Rig, show
-from reefline.standin import Agent, coding_session
+from reefline.testing.standin import Agent, coding_session
 
 
 def milliseconds(runs: int, *words: str) -> int:

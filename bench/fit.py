@@ -1,4 +1,4 @@
-"""Fit the ranking's weights to transcripts, and write them to `reefline_rules/weights.py`.
+"""Fit the ranking's weights to transcripts, and write them to `reefline_rules/ranking/weights.py`.
 
 python -m bench.fit FOLDER [--hold-out GLOB ...]
 
@@ -14,7 +14,7 @@ import numpy as np
 
 from bench import fit_corpus
 from bench.fit_labels import Rows, collect
-from reefline_rules import weights
+from reefline_rules.ranking import weights
 
 RIDGE, SMOOTHING, ROUNDS = 8.0, 100.0, 25
 UNORDERED = ("act", "shape", "form")  # features whose bins have no order

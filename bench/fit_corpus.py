@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 import zstandard
 
+from reefline_rules.analysis.sizes import estimate
+from reefline_rules.analysis.transcript import FRAMING
 from reefline_rules.conversation import Block, Kind, Message, Role
-from reefline_rules.history import FRAMING
-from reefline_rules.sizes import estimate
 
 _SPEAKERS = {
     "system": (Role.SYSTEM, Kind.SYSTEM),

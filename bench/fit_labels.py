@@ -6,17 +6,17 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from bench.fit_corpus import Transcript
-from reefline_rules.analysis import WORK, Analyst
+from reefline_rules.analysis.blocks import WORK, Analyst
+from reefline_rules.analysis.names import names_in
+from reefline_rules.analysis.tools import call_texts
+from reefline_rules.analysis.transcript import History, Turn
 from reefline_rules.conversation import Block, Kind
-from reefline_rules.evidence import Columns, Evidence
-from reefline_rules.facts import find_facts
-from reefline_rules.filling import work_since
-from reefline_rules.history import History, Turn
-from reefline_rules.names import names_in
-from reefline_rules.pins import find_pins
+from reefline_rules.ladder.facts import find_facts
+from reefline_rules.ladder.filling import work_since
+from reefline_rules.ladder.pins import find_pins
 from reefline_rules.plan import Options
-from reefline_rules.selection import Shown
-from reefline_rules.tools import call_texts
+from reefline_rules.ranking.features import Columns, Evidence
+from reefline_rules.ranking.selection import Shown
 
 FIRST, EVERY = 24_000, 3_000  # tokens of history before the first moment, and between moments
 AHEAD = 24_000  # tokens; a use counts less as it nears this, since another relief will have come by then

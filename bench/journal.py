@@ -15,9 +15,9 @@ from collections.abc import Awaitable, Callable, Iterator
 from functools import partial
 from pathlib import Path
 
-from reefline.dashboard import views
+from reefline.formats.record import Edit, Record, Timings, Usage
 from reefline.recall import Wanted, recall
-from reefline.record import Edit, Record, Timings, Usage
+from reefline.server.dashboard import views
 from reefline.settings import Settings
 from reefline.store import Archived, Claim, Store, opened
 

@@ -8,9 +8,9 @@ import time
 from importlib import import_module
 from pathlib import Path
 
+from reefline._util.redact import redact
 from reefline.judge import Judge, runtimes
 from reefline.judge.question import QUESTION, Evidence
-from reefline.redact import redact
 from reefline.settings import Settings
 from tests.judge.checkpoint import TINY, Shape, build
 from tests.judge.scripted import candidate

@@ -13,10 +13,10 @@ from bench import fit_corpus
 from bench.fit_corpus import Transcript
 from bench.fit_labels import next_uses, shown_and_known
 from bench.rig import show
-from reefline_rules.analysis import Analyst
+from reefline_rules.analysis.blocks import Analyst
+from reefline_rules.analysis.transcript import History
 from reefline_rules.conversation import Message
 from reefline_rules.hindsight import count_losses
-from reefline_rules.history import History
 from reefline_rules.plan import Budget, Options
 from reefline_rules.planner import Planner
 from reefline_rules.view import apply

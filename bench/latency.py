@@ -8,7 +8,7 @@ from collections.abc import Iterable
 import aiohttp
 
 from bench.rig import Rig, Running, percentile, show, timed
-from reefline.standin import DIALECTS, Agent, Turn, coding_session
+from reefline.testing.standin import DIALECTS, Agent, Turn, coding_session
 
 ROOMY, TIGHT = 1_000_000, 64_000
 TURNS = 400

@@ -16,7 +16,7 @@ import aiohttp
 import psutil
 
 from reefline.cli.tables import table
-from reefline.standin import Agent
+from reefline.testing.standin import Agent
 
 SETTLE_S = 2  # for the vocabulary, which loads after the proxy has begun to listen
 

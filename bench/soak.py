@@ -6,7 +6,7 @@ import itertools
 import aiohttp
 
 from bench.rig import Rig, Running, show, timed
-from reefline.standin import DIALECTS, Agent, coding_session
+from reefline.testing.standin import DIALECTS, Agent, coding_session
 
 REQUESTS, SAMPLES, TURNS, AT_ONCE = 100_000, 10, 50, 8
 

@@ -10,9 +10,9 @@ from collections import Counter
 
 import redis
 
-from reefline.server import serving
+from reefline.server.app import serving
 from reefline.settings import Settings
-from reefline.standin import Agent, Provider, coding_session
+from reefline.testing.standin import Agent, Provider, coding_session
 from tests.store.redis_server import RedisServer
 
 FIGURES = {

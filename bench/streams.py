@@ -9,7 +9,7 @@ from typing import NamedTuple
 import aiohttp
 
 from bench.rig import Rig, percentile, show, timed
-from reefline.standin import Agent, Turn, coding_session
+from reefline.testing.standin import Agent, Turn, coding_session
 
 SENT_AT = re.compile(rb'"content":"([\d.]+)"')
 CROWD, SLOW_EVERY = 500, 10

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from bench.rig import Rig, Running, show
-from reefline.standin import Agent, coding_session
+from reefline.testing.standin import Agent, coding_session
 
 TURNS = 300
 WINDOWS = {"Reefline": 1_000_000, "Reefline, with reliefs": 64_000}

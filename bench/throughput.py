@@ -7,7 +7,7 @@ import aiohttp
 import psutil
 
 from bench.rig import Rig, Running, show, timed
-from reefline.standin import Agent, coding_session
+from reefline.testing.standin import Agent, coding_session
 
 CONVERSATIONS, FROM_TURN, TURNS = 50, 200, 80
 WINDOWS = (1_000_000, 64_000)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from checks.rig import KEY
-from reefline.standin import Call
+from reefline.testing.standin import Call
 
 PROMPT = "Read the part files, then report."
 

@@ -8,7 +8,7 @@ import pytest
 
 from checks.clients import RECIPES
 from checks.rig import KEY, Rig
-from reefline.standin import Provider, Turn
+from reefline.testing.standin import Provider, Turn
 
 WINDOW = 60_000
 READS = 18

@@ -14,10 +14,10 @@ import zstandard
 from fuzz.damage import Choices, damaged, encoded, scratched
 from fuzz.wire import TURNS
 from reefline.cli import main
-from reefline.server import serving
+from reefline.server.app import serving
 from reefline.settings import Settings
-from reefline.standin import Agent, Provider
 from reefline.tape import file
+from reefline.testing.standin import Agent, Provider
 from tests.simulate.logs import claude_rows, codex_rows
 
 

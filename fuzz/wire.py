@@ -11,25 +11,25 @@ import aiohttp
 from multidict import CIMultiDict
 
 from fuzz.damage import Choices, damaged, encoded, scratched
-from reefline.dialects import DIALECTS
-from reefline.entries import Entries
-from reefline.exchange import Head, Reply, Request, Witness
-from reefline.history import Histories
-from reefline.jsonwire import OverLimit, Unreadable
+from reefline.formats.record import Record
 from reefline.judge import Judge
-from reefline.overflow import read_overflow
-from reefline.pipeline import Pipeline
-from reefline.record import Record
-from reefline.routes import Route
+from reefline.pipeline.core import Pipeline
 from reefline.settings import Settings
-from reefline.standin import Agent, Call, Turn, replies
-from reefline.standin.forms import FORMS
+from reefline.sizing.windows import Windows
 from reefline.store import Query, opened
 from reefline.tape.offline import Canned, Sink
-from reefline.tokens import Vocabulary
-from reefline.watcher import Watcher
-from reefline.windows import Windows
-from reefline_rules.markers import MARKER_ID
+from reefline.testing.standin import Agent, Call, Turn, replies
+from reefline.testing.standin.forms import FORMS
+from reefline.transport.routes import Route
+from reefline.transport.types import Head, Reply, Request, Witness
+from reefline.wire.body import Histories
+from reefline.wire.dialects import DIALECTS
+from reefline.wire.json_spans import OverLimit, Unreadable
+from reefline.wire.messages import Entries
+from reefline.wire.overflow import read_overflow
+from reefline.wire.reply_reader import Watcher
+from reefline.wire.tokens import Vocabulary
+from reefline_rules.render.markers import MARKER_ID
 
 NAMES = tuple(DIALECTS)
 _CODE = "".join(f"def step_{n}(value):\n    return value + {n}\n" for n in range(25))

@@ -7,7 +7,7 @@ import aiohttp
 import pytest
 from hypothesis import HealthCheck, settings
 
-from reefline.standin import Provider
+from reefline.testing.standin import Provider
 from tests.harness import running_proxy
 
 settings.register_profile(

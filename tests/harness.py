@@ -2,10 +2,10 @@
 
 import json
 
-from reefline.server import serving
+from reefline.server.app import serving
 from reefline.settings import Settings
 from reefline.store import Query
-from reefline_rules.markers import MARKER_ID
+from reefline_rules.render.markers import MARKER_ID
 
 
 def running_proxy(*, upstream, state_dir, **settings):

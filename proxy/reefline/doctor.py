@@ -11,15 +11,15 @@ from urllib.parse import urlsplit
 import aiohttp
 from msgspec import Struct
 
-from reefline import network
-from reefline.access import Gate
 from reefline.errors import SettingsError, StoreError
 from reefline.judge import probe
 from reefline.launch.routing import refuse_redirection
-from reefline.routes import PROVIDERS, Route, Router
+from reefline.server.access import Gate
 from reefline.settings import Settings
 from reefline.store import Query, Store, opened
-from reefline.tokens import load_o200k
+from reefline.transport import network
+from reefline.transport.routes import PROVIDERS, Route, Router
+from reefline.wire.tokens import load_o200k
 
 _CONNECT_S = 5
 _VOCABULARY_S = 20

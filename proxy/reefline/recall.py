@@ -12,7 +12,7 @@ from msgspec import Struct
 from reefline.errors import ReeflineError
 from reefline.store import Archived, Store
 from reefline.store.archive import pack, unpack
-from reefline_rules.markers import MARKER_ID
+from reefline_rules.render.markers import MARKER_ID
 
 PAGE_BYTES = 8000
 AROUND = 200  # characters of a long line shown on each side of a match

@@ -1,11 +1,11 @@
 """A brief from which a new conversation can go on."""
 
+from reefline_rules.analysis.transcript import Entry, History
 from reefline_rules.conversation import Kind
-from reefline_rules.facts import find_facts
-from reefline_rules.filling import HORIZON, fill, work_since
-from reefline_rules.history import Entry, History
-from reefline_rules.index import Index
+from reefline_rules.ladder.facts import find_facts
+from reefline_rules.ladder.filling import HORIZON, fill, work_since
 from reefline_rules.plan import Brief, Options
+from reefline_rules.render.index import Index
 
 _USER_SHARE, _ENTRY_SHARE, _SAFETY = 0.35, 0.25, 0.95
 

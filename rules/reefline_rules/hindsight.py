@@ -5,14 +5,14 @@ from itertools import takewhile
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
+from reefline_rules.analysis.names import words_in
+from reefline_rules.analysis.passages import SHORTEST_LINE
+from reefline_rules.analysis.sizes import slices
+from reefline_rules.analysis.tools import Act, call_texts, read_call
+from reefline_rules.analysis.transcript import History
 from reefline_rules.conversation import Block, Kind, Message, Role
-from reefline_rules.history import History
-from reefline_rules.markers import FACTS, MARKER_ID
-from reefline_rules.names import words_in
-from reefline_rules.passages import SHORTEST_LINE
 from reefline_rules.plan import Plan, Regret
-from reefline_rules.sizes import slices
-from reefline_rules.tools import Act, call_texts, read_call
+from reefline_rules.render.markers import FACTS, MARKER_ID
 
 _CHAPTER = "chapter"
 _READABLE: WeakKeyDictionary[Message, str] = WeakKeyDictionary()

@@ -3,10 +3,10 @@
 import hashlib
 from collections.abc import Mapping
 
+from reefline_rules.analysis.transcript import Entry, History
 from reefline_rules.conversation import Kind
-from reefline_rules.facts import find_facts
-from reefline_rules.history import Entry, History
-from reefline_rules.pins import can_excerpt, find_pins
+from reefline_rules.ladder.facts import find_facts
+from reefline_rules.ladder.pins import can_excerpt, find_pins
 from reefline_rules.plan import Candidate, Options
 
 _REACH = 1_000_000  # tokens; a judge's time is wasted on results further back

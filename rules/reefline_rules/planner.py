@@ -3,15 +3,16 @@
 from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 
-from reefline_rules import excerpts, handoff, judging, view
-from reefline_rules.analysis import Analyst
+from reefline_rules import handoff, judging, view
+from reefline_rules.analysis.blocks import Analyst
+from reefline_rules.analysis.transcript import History
 from reefline_rules.conversation import Message, Role
-from reefline_rules.filling import fill
 from reefline_rules.hindsight import Hindsight
-from reefline_rules.history import History
-from reefline_rules.ladder import ARRIVAL, Ladder
-from reefline_rules.pins import can_excerpt, find_pins
+from reefline_rules.ladder.climb import ARRIVAL, Ladder
+from reefline_rules.ladder.filling import fill
+from reefline_rules.ladder.pins import can_excerpt, find_pins
 from reefline_rules.plan import Brief, Budget, Candidate, Makeup, Options, Plan, Relief, Step
+from reefline_rules.render import excerpts
 
 _ARRIVAL_EVIDENCE = 30_000  # tokens
 

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from reefline_rules.analysis.transcript import Entry, History
 from reefline_rules.conversation import Block, Kind, Message, Role
-from reefline_rules.history import Entry, History
-from reefline_rules.pins import find_pins
+from reefline_rules.ladder.pins import find_pins
 from reefline_rules.plan import Item, Makeup, Options, Plan
 
 _LARGEST = 5

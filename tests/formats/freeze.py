@@ -6,7 +6,7 @@ import tempfile
 import zipfile
 from pathlib import Path
 
-from reefline.standin import DIALECTS, Agent, Provider, coding_session
+from reefline.testing.standin import DIALECTS, Agent, Provider, coding_session
 from tests.harness import running_proxy
 
 TURNS, EVERY = 31, 10

@@ -48,4 +48,4 @@ def test_a_judge_that_is_off_loads_none_of_the_machinery():
         "Judge(Settings(judge='off'), None); print(*sys.modules)"
     )
     loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
-    assert not loaded & {"aiohttp", "reefline.judge.asker", "reefline.redact", "torch", "mlx"}
+    assert not loaded & {"aiohttp", "reefline.judge.asker", "reefline._util.redact", "torch", "mlx"}

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 from aiohttp import web
 
-from reefline.standin import Agent, coding_session
+from reefline.testing.standin import Agent, coding_session
 from tests.harness import journal, marker_ids
 
 JUDGES = {

@@ -4,11 +4,11 @@ import socket
 import pytest
 
 from reefline import doctor
-from reefline.record import Record
-from reefline.server import serving
+from reefline.formats.record import Record
+from reefline.server.app import serving
 from reefline.settings import Settings
-from reefline.standin import Agent, Provider, coding_session
 from reefline.store import opened
+from reefline.testing.standin import Agent, Provider, coding_session
 
 
 @pytest.fixture

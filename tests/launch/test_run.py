@@ -12,13 +12,13 @@ from anthropic import AsyncAnthropic
 from google import genai
 from openai import AsyncOpenAI
 
-from reefline.standin import Provider
+from reefline.testing.standin import Provider
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="these use Unix signals and terminals")
 
 LONG_JOB = """
 import asyncio, os, subprocess, sys
-from reefline.standin import Agent, coding_session
+from reefline.testing.standin import Agent, coding_session
 agent = Agent("anthropic", coding_session(40, seed=1), os.environ["ANTHROPIC_BASE_URL"])
 assert not asyncio.run(agent.play(every=13))[-1].error
 subprocess.run([sys.executable, "-m", "reefline", "status", "--line"])

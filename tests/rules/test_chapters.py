@@ -1,10 +1,10 @@
 import pytest
 
+from reefline_rules.analysis.notices import is_human
 from reefline_rules.conversation import Kind
-from reefline_rules.markers import MARKER_ID
-from reefline_rules.notices import is_human
 from reefline_rules.plan import Budget, Options
 from reefline_rules.planner import Planner
+from reefline_rules.render.markers import MARKER_ID
 from tests.rules.histories import Talk, block, prose
 
 

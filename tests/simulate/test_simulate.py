@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from reefline.standin import DIALECTS, Agent, Call, Turn, coding_session
+from reefline.testing.standin import DIALECTS, Agent, Call, Turn, coding_session
 from tests.harness import journal, running_proxy
 from tests.simulate.logs import claude_rows, codex_rows, lines
 

@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from reefline.record import Record
+from reefline.formats.record import Record
 from reefline.settings import Settings
 from reefline.store import open_store
 from tests.store.redis_server import RedisServer

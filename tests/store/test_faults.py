@@ -71,7 +71,7 @@ def python(code, *arguments, **options):
         "from reefline.errors import StoreError\n"
         "from reefline.settings import Settings\n"
         "from reefline.store import *\n"
-        "import reefline.store.sqlite\n"
+        "import reefline.store.sqlite.state\n"
         "store, run = open_store(Settings(state_dir=sys.argv[1])), asyncio.run\n"
     )
     command = [sys.executable, "-c", prelude + code, *map(str, arguments)]
@@ -151,7 +151,7 @@ async def test_a_newer_format_is_refused(embedded, folder):
 
 
 async def test_a_locked_database_fails_writes_but_holds_up_no_read(embedded, folder, monkeypatch):
-    monkeypatch.setattr("reefline.store.database.LOCK_WAIT_S", 0.2)
+    monkeypatch.setattr("reefline.store.sqlite.database.LOCK_WAIT_S", 0.2)
     await assert_working(embedded)
     with closing(sqlite3.connect(folder / "state.db")) as db:
         db.execute("BEGIN EXCLUSIVE")
@@ -240,7 +240,7 @@ async def test_redis_going_away_and_coming_back(tmp_path, opened):
 @posix
 async def test_a_silent_redis_is_waited_for_once(tmp_path, opened, monkeypatch):
     with RedisServer(tmp_path) as server:
-        monkeypatch.setattr("reefline.store.redis_link.TIMEOUT_S", 0.5)
+        monkeypatch.setattr("reefline.store.redis.connection.TIMEOUT_S", 0.5)
         store = opened(Settings(store=server.url))
         server.process.send_signal(signal.SIGSTOP)
         with pytest.raises(StoreError, match="Timeout"):

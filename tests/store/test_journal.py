@@ -2,9 +2,9 @@ import asyncio
 import random
 import time
 
-from reefline.record import Edit, Usage
+from reefline.formats.record import Edit, Usage
 from reefline.store import Query
-from reefline.store.ledger import total
+from reefline.store.rollups import total
 from tests.store.fixtures import record
 
 DAY = 86_400
@@ -145,7 +145,7 @@ async def test_pruning_drops_old_records_and_keeps_their_daily_totals(store):
 
 
 async def test_pruning_bounds_the_number_of_records(store, monkeypatch):
-    monkeypatch.setattr(f"{type(store).__module__}_journal.MAX_RECORDS", 3)
+    monkeypatch.setattr(type(store).__module__.replace(".state", ".journal.MAX_RECORDS"), 3)
     records = [record(time=time.time() + n) for n in range(8)]
     await store.append(records)
     await store.prune(DAY, 1)

@@ -2,7 +2,7 @@ import itertools
 
 import pytest
 
-from reefline.server import serving
+from reefline.server.app import serving
 from reefline.settings import Settings
 from tests.harness import running_proxy
 

@@ -7,10 +7,10 @@ import pytest
 import zstandard
 from aiohttp import web
 
-from reefline.standin import Agent, Turn, coding_session
 from reefline.tape.file import TapeError
 from reefline.tape.reading import load
-from tests.operations.process import Served, until
+from reefline.testing.standin import Agent, Turn, coding_session
+from tests.server.process import Served, until
 
 
 def text_of(tape):

@@ -7,7 +7,7 @@ import pytest
 from aiohttp import ClientPayloadError, web
 from google import genai
 
-from reefline.standin import DIALECTS, Agent, Provider, Turn, coding_session
+from reefline.testing.standin import DIALECTS, Agent, Provider, Turn, coding_session
 from tests.harness import journal, marker_ids, post
 
 HELLO = [{"role": "user", "content": "Hello."}]

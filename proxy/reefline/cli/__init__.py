@@ -55,7 +55,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         code: int = import_module(f"reefline.cli.{arguments._command}").run(arguments, settings_of(arguments))
         sys.stdout.flush()
     except ReeflineError as error:
-        from reefline.terminal import printable
+        from reefline._util.terminal import printable
 
         print(f"reefline: {printable(str(error))}", file=sys.stderr)
         return 2 if isinstance(error, SettingsError) else 1

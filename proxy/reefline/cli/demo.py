@@ -8,14 +8,15 @@ import textwrap
 
 import msgspec
 
-from reefline.account import facts
+from reefline import demo
+from reefline._util.terminal import printable
 from reefline.cli.options import add_json
 from reefline.cli.serve import run_loop
 from reefline.cli.tables import percent, table
-from reefline.server import serving
+from reefline.journal.explain import facts
+from reefline.server.app import serving
 from reefline.settings import Settings
-from reefline.standin import Provider, scenes
-from reefline.terminal import printable
+from reefline.testing.standin import Provider
 
 _LINES_SHOWN = 14
 _WIDTH = 116
@@ -36,8 +37,8 @@ def run(arguments: argparse.Namespace, settings: Settings) -> int:
 
 
 async def _demo(arguments: argparse.Namespace, state_dir: str) -> None:
-    async with Provider() as provider, serving(scenes.settings(provider, state_dir), quiet=True) as server:
-        shown = await scenes.play(provider, server)
+    async with Provider() as provider, serving(demo.settings(provider, state_dir), quiet=True) as server:
+        shown = await demo.play(provider, server)
         if arguments.json:
             extra = {"dashboard": server.dashboard_url} if arguments.dashboard else {}
             print(msgspec.json.encode(msgspec.to_builtins(shown) | extra).decode(), flush=True)
@@ -49,7 +50,7 @@ async def _demo(arguments: argparse.Namespace, state_dir: str) -> None:
             await asyncio.Event().wait()
 
 
-def _sections(shown: scenes.Shown) -> list[str]:
+def _sections(shown: demo.Shown) -> list[str]:
     session, cut, recovered, cost = shown.session, shown.cut, shown.recovered, shown.cost
     reliefs = [
         (relief.turn, relief.received, relief.forwarded, ", ".join(f"{n} {why}" for why, n in relief.reasons.items()))
@@ -85,7 +86,7 @@ def _sections(shown: scenes.Shown) -> list[str]:
         "5. Cost, with prompt caching",
         table([("", "input tokens", "cached", "cost"), *bills], right=(1, 2, 3), indent="  "),
         f"  That is {percent(cost.proxied.cost / cost.direct.cost)} of the cost, in units of one plain input token "
-        f"(a cache read is {scenes.CACHE_READ}, a write {scenes.CACHE_WRITE}).\n"
+        f"(a cache read is {demo.CACHE_READ}, a write {demo.CACHE_WRITE}).\n"
         f"  The cache broke on {cost.proxied.cache_breaks} of {session.turns} turns.",
         "Next: `reefline run claude` (or codex, opencode, gemini), or `reefline serve`.",
     ]

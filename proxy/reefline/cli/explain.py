@@ -8,14 +8,14 @@ from datetime import datetime
 
 import msgspec
 
-from reefline.account import facts
+from reefline._util.terminal import printable
 from reefline.cli.options import add_json, add_settings
 from reefline.errors import ReeflineError
-from reefline.record import Record
+from reefline.formats.plan import StoredPlan
+from reefline.formats.record import Record
+from reefline.journal.explain import facts
 from reefline.settings import Settings
 from reefline.store import opened
-from reefline.stored_plan import StoredPlan
-from reefline.terminal import printable
 
 _OUTCOMES = {
     "passed": "forwarded as it came, since it is not a history that Reefline can edit",

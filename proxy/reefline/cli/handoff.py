@@ -8,13 +8,13 @@ from urllib.parse import urlencode
 
 from msgspec.structs import asdict
 
-from reefline import instances, stored_brief
+from reefline._util.terminal import printable
 from reefline.cli.options import add_json, add_settings
 from reefline.errors import ReeflineError
+from reefline.server import instances
 from reefline.settings import Settings
-from reefline.store import Query, opened
-from reefline.stored_brief import DEFAULT_TOKENS, StoredBrief
-from reefline.terminal import printable
+from reefline.store import Query, briefs, opened
+from reefline.store.briefs import DEFAULT_TOKENS, StoredBrief
 
 _LOOK_BACK = 200
 _PATIENCE_S = 120
@@ -51,7 +51,7 @@ async def _brief(id: str | None, tokens: int, settings: Settings) -> StoredBrief
         for instance in instances.running(settings):
             if instance.ask(page, "POST", _PATIENCE_S):
                 break
-        brief = await stored_brief.load(store, conversation)
+        brief = await briefs.load(store, conversation)
     if not brief:
         raise ReeflineError(f"conversation {conversation} has no brief, and no running proxy has its messages")
     return brief

@@ -7,6 +7,7 @@ import sys
 
 import msgspec
 
+from reefline._util.terminal import printable
 from reefline.cli.options import JUDGE, add_json, add_settings
 from reefline.errors import ReeflineError
 from reefline.judge import Probe, probe, runtimes
@@ -15,7 +16,6 @@ from reefline.judge.profiles import PATH
 from reefline.judge.sources import read_key
 from reefline.settings import Settings
 from reefline.store import open_store
-from reefline.terminal import printable
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

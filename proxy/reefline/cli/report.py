@@ -12,10 +12,19 @@ import msgspec
 from reefline.cli.filters import add_filters, moment, query_of
 from reefline.cli.options import add_json, add_settings
 from reefline.cli.tables import cell, dollars, percent, size, table
-from reefline.report import CONVERSATION_ROWS, MIN_CONVERSATIONS, MIN_REQUESTS, By, Comparison, Report, Summary, build
+from reefline.journal.report import (
+    CONVERSATION_ROWS,
+    MIN_CONVERSATIONS,
+    MIN_REQUESTS,
+    By,
+    Comparison,
+    Report,
+    Summary,
+    build,
+)
 from reefline.settings import Settings
 from reefline.store import opened
-from reefline.store.tally import Tally
+from reefline.store.counters import Tally
 
 OUTCOMES = {
     "relieved": "got a new plan",

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import msgspec
 
+from reefline._util.terminal import printable
 from reefline.cli.options import EVERYTHING, add_settings
 from reefline.cli.serve import run_loop
 from reefline.cli.status import summary
@@ -19,7 +20,6 @@ from reefline.launch import CLIENTS
 from reefline.launch.client import Command
 from reefline.launch.routing import refuse_redirection
 from reefline.settings import Settings
-from reefline.terminal import printable
 
 _LISTENING = ("host", "port", "access_token", "trusted_network", "allowed_hosts")
 

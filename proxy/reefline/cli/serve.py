@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from reefline import __version__
 from reefline.cli.options import EVERYTHING, add_settings
-from reefline.routes import Router
 from reefline.settings import Settings
+from reefline.transport.routes import Router
 
 if TYPE_CHECKING:
-    from reefline.server import Server
+    from reefline.server.app import Server
 
 T = TypeVar("T")
 
@@ -41,7 +41,7 @@ def run_loop(main: Coroutine[Any, Any, T]) -> T:
 
 
 async def _serve(settings: Settings) -> int:
-    from reefline.server import serving
+    from reefline.server.app import serving
 
     stop, loop = asyncio.Event(), asyncio.get_running_loop()
 

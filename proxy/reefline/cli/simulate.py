@@ -12,11 +12,11 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
+from reefline._util.terminal import printable
 from reefline.cli.options import JUDGE, POLICY, add_json, add_settings
 from reefline.cli.tables import dollars, percent, table
 from reefline.errors import ReeflineError
 from reefline.settings import Settings
-from reefline.terminal import printable
 
 if TYPE_CHECKING:
     from reefline.simulate.results import Figures, Result
@@ -69,7 +69,7 @@ async def _simulate(paths: list[Path], model: str | None, settings: Settings) ->
     from reefline.simulate import files
     from reefline.simulate.simulation import Simulation
     from reefline.store import opened
-    from reefline.tokens import Vocabulary
+    from reefline.wire.tokens import Vocabulary
 
     vocabulary, console, found = Vocabulary(), Console(stderr=True), files.find(paths)
     if settings.tokenizer == "o200k":

@@ -11,7 +11,7 @@ import msgspec
 
 from reefline.cli.options import add_json, add_settings
 from reefline.cli.tables import table
-from reefline.instances import Instance, running
+from reefline.server.instances import Instance, running
 from reefline.settings import TYPES, Settings
 
 _LINE_TIMEOUT_S = 0.1

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from reefline.terminal import printable
+from reefline._util.terminal import printable
 
 
 def cell(value: object) -> str:

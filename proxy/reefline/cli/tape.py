@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 
+from reefline._util.terminal import printable
 from reefline.cli.options import add_json, add_settings
 from reefline.cli.tables import cell, size, table
 from reefline.errors import ReeflineError
@@ -15,7 +16,6 @@ from reefline.tape import lines
 from reefline.tape.compare import Change, compare
 from reefline.tape.difference import parsed
 from reefline.tape.reading import Recorded, Tape, load
-from reefline.terminal import printable
 
 _HEADINGS = ("#", "Request", "Model", "Status", "Outcome", "Sent", "Received", "Forwarded", "Reply", "ms")
 

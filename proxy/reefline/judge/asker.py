@@ -7,9 +7,9 @@ from collections import Counter, OrderedDict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+from reefline.formats.record import Consultation
 from reefline.judge.errors import JudgeError, TooLong, Unavailable
 from reefline.judge.supervisor import Supervisor
-from reefline.record import Consultation
 from reefline_rules.plan import Candidate
 
 MOST_CANDIDATES = 64

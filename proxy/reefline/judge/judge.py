@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
+from reefline.formats.record import Consultation
 from reefline.judge import runtimes
-from reefline.record import Consultation
 from reefline.settings import Settings
 from reefline.store.base import Store
 from reefline_rules.plan import Candidate

@@ -16,9 +16,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
+from reefline._util.redact import redact
+from reefline._util.terminal import printable
 from reefline.judge.errors import Unavailable
-from reefline.redact import redact
-from reefline.terminal import printable
 
 # The child sees these variables and no others, so providers' keys stay out of it.
 _INHERITED = (

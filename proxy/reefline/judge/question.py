@@ -1,6 +1,6 @@
 """The one question that the judge is asked, and the evidence that goes with it."""
 
-from reefline.redact import redact
+from reefline._util.redact import redact
 from reefline_rules.plan import Candidate
 
 # Laya follows descriptions better than labels, and silently cuts an option at 48 tokens and the whole at 192. These

@@ -13,7 +13,7 @@ from msgspec import Meta, Struct
 
 from reefline.judge.errors import TooLong
 from reefline.judge.profiles import PATH
-from reefline.network import is_loopback
+from reefline.transport.network import is_loopback
 
 _LARGEST_REQUEST = 2 << 20
 _MOST_CHARACTERS = 50_000  # far more than any checkpoint reads; more is refused without being tokenised

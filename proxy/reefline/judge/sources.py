@@ -7,7 +7,6 @@ from collections.abc import Awaitable, Callable
 from typing import Protocol
 from urllib.parse import urlsplit
 
-from reefline import network
 from reefline.errors import SettingsError
 from reefline.judge.cap import DailyCap
 from reefline.judge.client import Client, Server, connect
@@ -15,6 +14,7 @@ from reefline.judge.local import LocalLaya
 from reefline.judge.profiles import LAYA, PATH, endpoint, profile_for
 from reefline.settings import Settings
 from reefline.store.base import Store
+from reefline.transport import network
 
 Use = Callable[[Client], Awaitable[None]]
 

@@ -13,7 +13,7 @@ from reefline.errors import SettingsError
 from reefline.launch import files
 from reefline.launch.client import SERVER, Base, Client, Command, Wiring
 from reefline.launch.routing import is_local
-from reefline.routes import PROVIDERS
+from reefline.transport.routes import PROVIDERS
 
 SYSTEM_CONFIG = Path("/etc/codex/config.toml")
 _IGNORED_VARIABLE = "OPENAI_BASE_URL"

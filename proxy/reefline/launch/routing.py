@@ -8,9 +8,9 @@ import msgspec
 
 from reefline.errors import SettingsError
 from reefline.launch.client import Base
-from reefline.network import is_loopback
-from reefline.routes import Route
 from reefline.settings import A_URL, NamedRoute, Settings, Url
+from reefline.transport.network import is_loopback
+from reefline.transport.routes import Route
 
 # These can send text or keys elsewhere, overwrite a file, or script the agent's calls.
 _SENSITIVE_URLS = ("upstream", "judge", "store")

@@ -11,7 +11,7 @@ from reefline.launch import client_for
 from reefline.launch.client import Command, Wiring
 from reefline.launch.process import Agent
 from reefline.launch.routing import routed
-from reefline.server import Server, serving
+from reefline.server.app import Server, serving
 from reefline.settings import Settings
 
 # Clients don't start without a key, although a replay needs none.

@@ -7,10 +7,10 @@ spread over several rows that share `message.id`, and the results of its paralle
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from reefline.dialects import DIALECTS
-from reefline.dialects.base import figure
-from reefline.jsonwire import Json, dumps
 from reefline.simulate.steps import Node, Step, moment
+from reefline.wire.dialects import DIALECTS
+from reefline.wire.dialects.base import figure
+from reefline.wire.json_spans import Json, dumps
 
 _INPUT_FIELDS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
 _LONG_CACHE = {"cache_control": {"type": "ephemeral", "ttl": "1h"}}

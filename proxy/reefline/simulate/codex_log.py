@@ -1,9 +1,9 @@
 """Codex's logs: ~/.codex/sessions/YEAR/MONTH/DAY/rollout-*.jsonl. They list Responses items in order, among events."""
 
-from reefline.dialects import DIALECTS
-from reefline.dialects.base import figure
-from reefline.jsonwire import Json, dumps
 from reefline.simulate.steps import Node, Step, moment
+from reefline.wire.dialects import DIALECTS
+from reefline.wire.dialects.base import figure
+from reefline.wire.json_spans import Json, dumps
 from reefline_rules.conversation import Role
 
 _DIALECT = DIALECTS["responses"]

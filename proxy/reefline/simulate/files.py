@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from reefline.errors import ReeflineError
-from reefline.jsonwire import Json
 from reefline.simulate.claude_log import ClaudeLog
 from reefline.simulate.codex_log import CodexLog
 from reefline.simulate.requests import Requests, from_tape, is_body
@@ -15,6 +14,7 @@ from reefline.simulate.steps import MISSHAPEN, Source
 from reefline.tape.bodies import NOT_JSON
 from reefline.tape.file import is_tape
 from reefline.tape.reading import load
+from reefline.wire.json_spans import Json
 
 _LOGS: tuple[type[ClaudeLog] | type[CodexLog], ...] = (ClaudeLog, CodexLog)
 _IN_FOLDERS = (".jsonl", ".tape")

@@ -5,11 +5,11 @@ from itertools import takewhile
 from statistics import StatisticsError, linear_regression
 from typing import NamedTuple
 
-from reefline import caching
-from reefline.history import History
-from reefline.jsonwire import Json
-from reefline.pressure import Count, Gauge
-from reefline.store.tally import Bill
+from reefline.sizing import prompt_cache
+from reefline.sizing.pressure import Count, Gauge
+from reefline.store.counters import Bill
+from reefline.wire.body import History
+from reefline.wire.json_spans import Json
 from reefline_rules.conversation import Role
 
 _LEAST_CACHED = 1024
@@ -73,7 +73,7 @@ class Cache:
         longest = next((link.chain for link in reversed(history.links) if (root, link.chain) in self._held), b"")
         cached = 0
         for key in ((root, longest), (root, b"")):
-            if key in self._held and not caching.has_expired(model, history, time - self._held[key][0]):
+            if key in self._held and not prompt_cache.has_expired(model, history, time - self._held[key][0]):
                 cached = self._held[key][1]
                 self._held[key] = time, cached
                 break

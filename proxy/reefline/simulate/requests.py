@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 from msgspec import Raw
 
-from reefline.dialects import DIALECTS, Dialect, endpoint_of
-from reefline.entries import Entries, Entry
-from reefline.jsonwire import Json, dumps, loads, members
 from reefline.simulate.steps import Node, Source, Step
 from reefline.tape.bodies import NOT_JSON
 from reefline.tape.reading import Tape
+from reefline.wire.dialects import DIALECTS, Dialect, endpoint_of
+from reefline.wire.json_spans import Json, dumps, loads, members
+from reefline.wire.messages import Entries, Entry
 from reefline_rules.conversation import Role
 
 # Two dialects keep their history in `messages`. The first sign that a body shows decides.

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from reefline.prices import price
-from reefline.store.tally import BANDS, Bill
+from reefline.journal.prices import price
+from reefline.store.counters import BANDS, Bill
 
 
 class Figures(Struct):

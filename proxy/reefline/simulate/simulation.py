@@ -14,25 +14,25 @@ import aiohttp
 from msgspec.structs import replace
 from multidict import CIMultiDict
 
-from reefline.entries import Entries, total
-from reefline.exchange import Head, Reply, Request, Witness
-from reefline.history import Histories, History
-from reefline.jsonwire import dumps
+from reefline._util.terminal import printable
+from reefline.formats.record import Record
 from reefline.judge import Judge
-from reefline.pipeline import Pipeline
-from reefline.record import Record
-from reefline.routes import Route
+from reefline.pipeline.core import Pipeline
 from reefline.settings import Settings
 from reefline.simulate.provider import USAGE, Cache, Meter, bill
 from reefline.simulate.results import Figures, Result
 from reefline.simulate.steps import Source, Step
+from reefline.sizing.windows import Window, Windows
 from reefline.store import opened
 from reefline.store.base import Store
 from reefline.tape.bodies import NOT_JSON
 from reefline.tape.offline import Canned, Sink
-from reefline.terminal import printable
-from reefline.tokens import Ruler, Vocabulary
-from reefline.windows import Window, Windows
+from reefline.transport.routes import Route
+from reefline.transport.types import Head, Reply, Request, Witness
+from reefline.wire.body import Histories, History
+from reefline.wire.json_spans import dumps
+from reefline.wire.messages import Entries, total
+from reefline.wire.tokens import Ruler, Vocabulary
 from reefline_rules.conversation import Message
 from reefline_rules.hindsight import count_losses
 

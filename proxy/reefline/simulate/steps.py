@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
-from reefline.dialects import Dialect
-from reefline.jsonwire import Json, dumps
+from reefline.wire.dialects import Dialect
+from reefline.wire.json_spans import Json, dumps
 
 MISSHAPEN = (AttributeError, LookupError, TypeError, ValueError)
 

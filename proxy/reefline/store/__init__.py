@@ -14,12 +14,12 @@ __all__ = ["Archived", "Claim", "Query", "Store", "open_store", "opened"]
 def open_store(settings: Settings) -> Store:
     """Nothing is opened until the first call, so a proxy starts even while its store is broken."""
     if not settings.store:
-        from reefline.store.sqlite import SqliteStore
+        from reefline.store.sqlite.state import SqliteStore
 
         return SqliteStore(settings.state_path)
     if not find_spec("redis"):
         raise SettingsError("store needs the redis extra: pip install 'reefline[redis]'")
-    from reefline.store.redis import RedisStore
+    from reefline.store.redis.state import RedisStore
 
     return RedisStore(settings.store)
 

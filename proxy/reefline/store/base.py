@@ -4,8 +4,8 @@ import math
 from collections.abc import AsyncIterator, Sequence
 from typing import NamedTuple, Protocol
 
-from reefline.record import Record
-from reefline.store.ledger import Conversation, Period
+from reefline.formats.record import Record
+from reefline.store.rollups import Conversation, Period
 
 
 class Claim(NamedTuple):

@@ -4,10 +4,10 @@ from contextlib import suppress
 from itertools import pairwise
 from typing import NamedTuple
 
-from reefline.compression import inflate, is_plain
-from reefline.dialects import DIALECTS
-from reefline.exchange import Request
-from reefline.jsonwire import OverLimit, Unreadable, check_size, elements, members
+from reefline.transport.types import Request
+from reefline.wire.compression import inflate, is_plain
+from reefline.wire.dialects import DIALECTS
+from reefline.wire.json_spans import OverLimit, Unreadable, check_size, elements, members
 
 HISTORY_FIELDS = tuple(dict.fromkeys(dialect.history_field for dialect in DIALECTS.values()))
 NOT_JSON = (Unreadable, OverLimit, RecursionError)

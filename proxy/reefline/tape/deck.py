@@ -6,8 +6,7 @@ from typing import cast
 
 from msgspec.structs import replace
 
-from reefline.exchange import Client, Request
-from reefline.pipeline import Pipeline
+from reefline.pipeline.core import Pipeline
 from reefline.settings import Settings
 from reefline.store.base import Store
 from reefline.tape import file
@@ -16,8 +15,9 @@ from reefline.tape.player import Player
 from reefline.tape.reading import Tape, load
 from reefline.tape.recorder import Recorder
 from reefline.tape.regime import for_replay, recording_of
-from reefline.tokens import Vocabulary
-from reefline.upstream import Upstream
+from reefline.transport.types import Client, Request
+from reefline.transport.upstream import Upstream
+from reefline.wire.tokens import Vocabulary
 
 log = logging.getLogger("reefline")
 

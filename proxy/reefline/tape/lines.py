@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from reefline.record import Usage
+from reefline.formats.record import Usage
 from reefline.settings import Policy
 from reefline.tape.bodies import readable
 

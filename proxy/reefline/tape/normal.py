@@ -5,10 +5,10 @@ import re
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from reefline.dialects.base import CACHE_MARKS
-from reefline.jsonwire import members
 from reefline.tape.bodies import HISTORY_FIELDS, NOT_JSON, Parts
 from reefline.tape.privacy import Scrubber, is_credential
+from reefline.wire.dialects.base import CACHE_MARKS
+from reefline.wire.json_spans import members
 
 _REQUEST_FIELDS = frozenset(
     ("metadata", "client_metadata", "prompt_cache_key", "user", "safety_identifier", "session_id", "user_prompt_id")

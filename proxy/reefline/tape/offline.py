@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from reefline.exchange import Answer, Head, UpstreamError
+from reefline.transport.types import Answer, Head, UpstreamError
 
 
 class Canned:

@@ -7,10 +7,9 @@ from typing import NamedTuple
 
 import aiohttp
 
-from reefline import answers
-from reefline.dialects import endpoint_of
-from reefline.exchange import Client, Request, give, record_of
-from reefline.journal import Journal
+from reefline._util.terminal import printable
+from reefline.journal.writer import Journal
+from reefline.pipeline import error_replies
 from reefline.settings import Settings
 from reefline.store.base import Store
 from reefline.tape.bodies import Parts, plain, split
@@ -18,7 +17,8 @@ from reefline.tape.matching import Matcher
 from reefline.tape.privacy import Scrubber
 from reefline.tape.reading import Recorded, Run, Tape
 from reefline.tape.rerun import Stage, chunks_of, head_of
-from reefline.terminal import printable
+from reefline.transport.types import Client, Request, give, record_of
+from reefline.wire.dialects import endpoint_of
 
 _INLINE_BYTES = 1 << 20
 _LINGER_S = 1.0
@@ -70,7 +70,7 @@ class Player:
                 return True
             fault = f"Strict replay of {recorded} on {self._tape.path.name} failed: {fault}"
         self._fail(fault := printable(fault))
-        head, body = answers.error(answers.dialect_for(request), 400, fault)
+        head, body = error_replies.error(error_replies.dialect_for(request), 400, fault)
         head.headers["x-should-retry"] = "false"
         await give(client, (head, body))
         return True

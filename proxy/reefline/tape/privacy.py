@@ -8,8 +8,8 @@ from collections.abc import Iterable, Mapping
 from itertools import accumulate
 from urllib.parse import unquote
 
-from reefline.exchange import Request
 from reefline.tape.lines import Headers
+from reefline.transport.types import Request
 
 # A tape cannot hold the patterns, since one may spell out its secret. So in matching a mask stands for any text of
 # its kind: one word, or anything.

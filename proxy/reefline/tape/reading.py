@@ -6,12 +6,12 @@ from pathlib import Path
 import msgspec
 from multidict import CIMultiDict
 
-from reefline.exchange import Request
-from reefline.routes import Route
 from reefline.tape import file, lines
 from reefline.tape.bodies import Parts
 from reefline.tape.file import TapeError
 from reefline.tape.lines import NO_LINK, Body, unpack
+from reefline.transport.routes import Route
+from reefline.transport.types import Request
 
 _DECODER: msgspec.json.Decoder[lines.Entry] = msgspec.json.Decoder(lines.Entry)
 

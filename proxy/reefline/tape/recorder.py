@@ -10,11 +10,9 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
 
-from reefline.compression import readable_offer
 from reefline.errors import whereabouts
-from reefline.exchange import Client, Head, Reply, Request, Send, UpstreamError, Witness
-from reefline.pipeline import Pipeline
-from reefline.record import Record
+from reefline.formats.record import Record
+from reefline.pipeline.core import Pipeline
 from reefline.settings import Settings
 from reefline.store.base import Archived, Store
 from reefline.tape import lines
@@ -22,7 +20,9 @@ from reefline.tape.file import TapeFile
 from reefline.tape.privacy import Scrubber
 from reefline.tape.stores import Watched
 from reefline.tape.writer import Heard, Writer
-from reefline.tokens import BYTES, Ruler, Vocabulary
+from reefline.transport.types import Client, Head, Reply, Request, Send, UpstreamError, Witness
+from reefline.wire.compression import readable_offer
+from reefline.wire.tokens import BYTES, Ruler, Vocabulary
 
 T = TypeVar("T")
 

@@ -10,14 +10,14 @@ import msgspec
 from msgspec.structs import replace
 from multidict import CIMultiDict
 
-from reefline import answers
-from reefline.exchange import Answer, Head, Reply, Request, UpstreamError, Witness
-from reefline.journal import Journal
+from reefline.formats.record import Record
+from reefline.journal.writer import Journal
 from reefline.judge import Judge
-from reefline.pipeline import Pipeline
-from reefline.pressure import Scale
-from reefline.record import Record
+from reefline.pipeline import error_replies
+from reefline.pipeline.core import Pipeline
 from reefline.settings import NamedRoute, Settings
+from reefline.sizing.pressure import Scale
+from reefline.sizing.windows import Window, Windows
 from reefline.store.base import Store
 from reefline.tape import lines
 from reefline.tape.difference import between_bodies
@@ -27,8 +27,8 @@ from reefline.tape.reading import Recorded, Run
 from reefline.tape.regime import as_recorded, for_replay
 from reefline.tape.stores import Sandboxed
 from reefline.tape.writer import count_key
-from reefline.tokens import BYTES, Ruler, Vocabulary
-from reefline.windows import Window, Windows
+from reefline.transport.types import Answer, Head, Reply, Request, UpstreamError, Witness
+from reefline.wire.tokens import BYTES, Ruler, Vocabulary
 
 T = TypeVar("T")
 
@@ -112,7 +112,7 @@ class _Script(Witness):
         if self._strict:
             self.fault = self.fault or self._compare(request)
         if self.fault:
-            head, body = answers.error(answers.dialect_for(request), 400, "strict replay failed")
+            head, body = error_replies.error(error_replies.dialect_for(request), 400, "strict replay failed")
             return Canned(head, [body])
         attempt = exchange.attempts[min(self.sent, len(exchange.attempts)) - 1] if exchange.attempts else None
         if attempt and attempt.error:

@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from reefline.formats.plan import StoredPlan
 from reefline.store.base import Archived, Claim, Store
-from reefline.stored_plan import StoredPlan
 from reefline.tape.lines import Inherited, unpack
 
 

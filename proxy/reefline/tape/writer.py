@@ -4,13 +4,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from zlib import crc32
 
-from reefline.exchange import Head, Request
 from reefline.store.base import Archived
 from reefline.tape import lines
 from reefline.tape.bodies import plain, readable, split
 from reefline.tape.file import TapeFile, encode
 from reefline.tape.lines import NO_LINK, Body, pack
 from reefline.tape.privacy import Scrubber
+from reefline.transport.types import Head, Request
 
 
 @dataclass(slots=True)

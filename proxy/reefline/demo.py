@@ -1,0 +1,148 @@
+"""What `reefline demo` plays through a real proxy. Every figure comes from the provider or the journal."""
+
+import secrets
+import time
+from collections import Counter
+from itertools import pairwise
+
+from msgspec import Struct
+
+from reefline.errors import ReeflineError
+from reefline.formats.record import Record
+from reefline.server.app import Server
+from reefline.settings import Policy, Settings
+from reefline.store import Query
+from reefline.testing.standin.agent import Agent
+from reefline.testing.standin.provider import Provider, Received
+from reefline.testing.standin.script import SYSTEM, Turn, coding_session
+
+WINDOW = 24_000
+TURNS = 130
+CACHE_READ, CACHE_WRITE = 0.1, 1.25
+
+
+class Relief(Struct):
+    turn: int
+    received: int
+    forwarded: int
+    reasons: dict[str, int]
+
+
+class Session(Struct):
+    window: int
+    turns: int
+    wall: int
+    answered: int
+    untouched: int
+    largest: int
+    reliefs: list[Relief]
+
+
+class Cut(Struct):
+    id: str
+    tool: str
+    sent: str
+    original: str
+
+
+class Recovered(Struct):
+    provider_said: str
+    received: int
+    forwarded: int
+    status: int
+
+
+class Refused(Struct):
+    message: str
+    record: Record
+
+
+class Bill(Struct):
+    tokens: int
+    cached: int
+    cost: float
+    cache_breaks: int
+
+
+class Cost(Struct):
+    direct: Bill
+    proxied: Bill
+
+
+class Shown(Struct):
+    session: Session
+    cut: Cut
+    recovered: Recovered
+    refused: Refused
+    cost: Cost
+
+
+def settings(provider: Provider, state_dir: str) -> Settings:
+    models = {"claude-*": Policy(window=WINDOW)}
+    return Settings(port=0, upstream=provider.url, state_dir=state_dir, tokenizer="bytes", judge="off", models=models)
+
+
+async def play(provider: Provider, server: Server) -> Shown:
+    turns = coding_session(TURNS, seed=1)
+    system = f"{SYSTEM} Run {secrets.token_hex(4)}."  # or a kept state folder would hold this conversation's plans
+
+    async def through(agent: Agent) -> tuple[list[Received], list[Record], str]:
+        began, provider.requests = time.time(), []
+        exchanges = await agent.play()
+        await server.pipeline.drain()
+        return provider.requests, await server.store.newest(Query(since=began), len(exchanges)), exchanges[-1].error
+
+    async with Provider() as unlimited:
+        await Agent("anthropic", turns, unlimited.url, system=system).play()
+
+    provider.window = WINDOW
+    sent, records, error = await through(Agent("anthropic", turns, server.url, system=system))
+    if error:
+        raise ReeflineError(f"the demo's agent was refused: {error}")
+    session = Session(
+        window=WINDOW,
+        turns=TURNS,
+        wall=next(turn for turn, got in enumerate(unlimited.requests, 1) if got.tokens > WINDOW),
+        answered=sum(record.status == 200 for record in records),
+        untouched=sum(got.body == alone.body for got, alone in zip(sent, unlimited.requests, strict=False)),
+        largest=max(got.tokens for got in sent),
+        reliefs=[_relief(turn, record) for turn, record in enumerate(records, 1) if record.outcome == "relieved"],
+    )
+    cut, cost = await _cut(server, sent, records), Cost(_bill(unlimited.requests), _bill(sent))
+
+    resumed = Agent("chat", turns[: session.wall + 10], server.url, system=system).fork(session.wall + 9)
+    sent, (record,), _ = await through(resumed)
+    recovered = Recovered(sent[0].refusal, sent[0].tokens, sent[-1].tokens, record.status)
+
+    log = "\n".join(
+        f"12:{n // 60:02}:{n % 60:02} WARN pool-{n % 7} waited {n * 37 % 900} ms for a connection" for n in range(2400)
+    )
+    pasted = [*turns[:12], Turn("Let me see.", user=f"Why is this slow?\n{log}")]
+    _, (record,), error = await through(Agent("anthropic", pasted, server.url, system=f"{system} ").fork(12))
+    return Shown(session, cut, recovered, Refused(error, record), cost)
+
+
+def _relief(turn: int, record: Record) -> Relief:
+    reasons = Counter(edit.reason for edit in record.edits)
+    return Relief(turn, record.tokens_in, record.tokens_out, dict(reasons.most_common()))
+
+
+async def _cut(server: Server, sent: list[Received], records: list[Record]) -> Cut:
+    """The first excerpt that kept some lines."""
+    cuts = [
+        (edit, part.text)
+        for got, record in zip(sent, records, strict=False)
+        for edit in record.edits
+        for part in got.parts
+        if part.kind == "result" and edit.id in part.text
+    ]
+    edit, text = max(cuts, key=lambda cut: cut[1].count("\n") > 4)
+    original = await server.store.original(edit.id)
+    assert original
+    return Cut(edit.id, edit.tool, text, original.text)
+
+
+def _bill(requests: list[Received]) -> Bill:
+    tokens, cached = sum(got.tokens for got in requests), sum(got.cached for got in requests)
+    breaks = sum(got.cached < before.tokens for before, got in pairwise(requests))
+    return Bill(tokens, cached, cached * CACHE_READ + (tokens - cached) * CACHE_WRITE, breaks)

@@ -1,0 +1,1 @@
+"""What users' stores hold by field name."""

@@ -1,0 +1,1 @@
+"""Writing records, and the reports and metrics that are made of them."""

@@ -1,0 +1,81 @@
+"""Carries records to the store in batches, off the path of requests."""
+
+import asyncio
+import logging
+from collections import deque
+
+from msgspec import Struct
+
+from reefline.errors import StoreError
+from reefline.formats.record import Record
+from reefline.journal.metrics import Metrics
+from reefline.store.base import Store
+
+log = logging.getLogger("reefline")
+
+_BATCH_S = 0.05
+_RETRY_S = 1.0
+_MOST_WAITING = 20_000
+
+
+class Totals(Struct):
+    """Since this process started."""
+
+    requests: int = 0
+    reliefs: int = 0
+    overflows: int = 0
+    refusals: int = 0
+    failures: int = 0
+    tokens_in: int = 0
+    tokens_out: int = 0
+
+
+class Journal:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._waiting: deque[Record] = deque(maxlen=_MOST_WAITING)
+        self._writer: asyncio.Task[None] | None = None
+        self._writing = asyncio.Lock()
+        self._failing = False
+        self.totals, self.metrics = Totals(), Metrics()
+
+    def add(self, record: Record) -> None:
+        totals = self.totals
+        totals.requests += 1
+        totals.reliefs += record.outcome == "relieved"
+        totals.refusals += record.outcome == "refused"
+        totals.failures += record.outcome == "failed"
+        totals.overflows += record.overflows
+        if not record.counting and record.outcome != "refused":
+            totals.tokens_in += record.tokens_in
+            totals.tokens_out += record.tokens_out
+        self.metrics.observe(record)
+        self._waiting.append(record)
+        self._writer = self._writer or asyncio.create_task(self._write())
+
+    async def flush(self) -> None:
+        """Records that the store does not take wait for the next try."""
+        async with self._writing:
+            batch, self._waiting = self._waiting, deque(maxlen=_MOST_WAITING)
+            try:
+                if batch:
+                    await self._store.append(list(batch))
+                self._failing = False
+            except StoreError as error:
+                if not self._failing:
+                    log.warning("The journal cannot be written, so the newest records wait in memory: %s", error)
+                batch.extend(self._waiting)
+                self._waiting, self._failing = batch, True
+
+    async def close(self) -> None:
+        await self.flush()
+        if self._writer:
+            self._writer.cancel()
+
+    async def _write(self) -> None:
+        try:
+            while self._waiting:
+                await asyncio.sleep(_RETRY_S if self._failing else _BATCH_S)
+                await self.flush()
+        finally:
+            self._writer = None

@@ -1,0 +1,1 @@
+"""Finding a stored plan, and writing it into a body."""

@@ -1,0 +1,1 @@
+"""Listening, access, and Reefline's own pages."""

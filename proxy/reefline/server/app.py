@@ -1,0 +1,102 @@
+"""Puts the proxy together, runs it, and takes it down with nothing lost."""
+
+import asyncio
+import logging
+import os
+import sys
+import time
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from typing import TYPE_CHECKING
+
+from reefline.errors import StoreError
+from reefline.judge import Judge
+from reefline.pipeline.core import Pipeline
+from reefline.server.access import Gate
+from reefline.server.admin import Pages
+from reefline.server.handler import OWN_PREFIX, Front
+from reefline.server.instances import Instance, announced
+from reefline.server.listener import listening
+from reefline.settings import Settings
+from reefline.sizing.windows import Windows
+from reefline.store import open_store
+from reefline.transport.types import Client, Request
+from reefline.transport.upstream import Upstream
+from reefline.wire.tokens import Vocabulary
+
+if TYPE_CHECKING:
+    from reefline.tape.deck import Deck
+
+log = logging.getLogger("reefline")
+
+_PRUNE_FIRST_S, _PRUNE_EVERY_S = 30, 3600
+_SWITCH_INTERVAL_S = 0.0001  # how long the planner's thread may keep the event loop waiting
+_WILDCARDS = {"0.0.0.0": "127.0.0.1", "::": "::1", "": "127.0.0.1"}
+
+
+class Server:
+    """A running proxy. `serving` makes one."""
+
+    def __init__(self, settings: Settings, quiet: bool) -> None:
+        self.store, self.vocabulary = open_store(settings), Vocabulary()
+        self.tape: Deck | None = None
+        planning = self.store
+        if settings.record or settings.replay:
+            from reefline.tape import deck
+
+            self.tape = deck.Deck(settings, self.store)
+            settings, planning, self.vocabulary = self.tape.settings, self.tape.store, self.tape.vocabulary
+        self.settings, self.gate, self.started = settings, Gate(settings), time.time()
+        self.judge = Judge(settings, self.store, quiet)
+        self.upstream = Upstream(settings)
+        self.windows = Windows(settings, self.store, self.upstream.session)
+        self.pipeline = Pipeline(settings, planning, self.windows, self.judge, self.vocabulary)
+        self.totals = self.pipeline.journal.totals
+        self.origin = ""
+
+    @property
+    def url(self) -> str:
+        """The base URL for a client, with an access token if one is needed."""
+        token = self.settings.access_token or next(iter(self.settings.callers.values()), None)
+        return f"{self.origin}/t/{token}" if token else self.origin
+
+    @property
+    def dashboard_url(self) -> str:
+        return f"{self.origin}{OWN_PREFIX}/#token={self.gate.operator_token}"
+
+    async def handle(self, request: Request, client: Client) -> None:
+        await self.pipeline.handle(request, self.upstream.send, client)
+
+    async def prune(self) -> None:
+        await asyncio.sleep(_PRUNE_FIRST_S)
+        while True:
+            with suppress(StoreError):  # the journal's writer reports a store that fails
+                await self.store.prune(self.settings.keep_days * 86400, self.settings.keep_mb << 20)
+            await asyncio.sleep(_PRUNE_EVERY_S)
+
+
+@asynccontextmanager
+async def serving(settings: Settings, quiet: bool = False) -> AsyncIterator[Server]:
+    """Listen until the block ends. Streams under way then finish, and the journal is flushed."""
+    sys.setswitchinterval(_SWITCH_INTERVAL_S)
+    server = Server(settings, quiet)
+    settings, tape = server.settings, server.tape
+    async with AsyncExitStack() as stack:
+        for part in (server.store, server.upstream.session, server.windows, server.judge, tape, server.pipeline):
+            if part:
+                stack.push_async_callback(part.close)
+        upstream = None if tape and tape.offline else server.upstream
+        front = Front(
+            settings, server.gate, upstream, (tape or server).handle, Pages(server), server.pipeline.journal.add
+        )
+        port = await stack.enter_async_context(listening(settings, front))
+        if tape:
+            tape.start(server.pipeline, server.upstream)
+        host = _WILDCARDS.get(settings.host, settings.host)
+        server.origin = f"http://{f'[{host}]' if ':' in host else host}:{port}"
+        stack.enter_context(announced(settings, Instance(os.getpid(), server.origin, server.gate.operator_token)))
+        stack.callback(asyncio.create_task(server.prune()).cancel)
+        if settings.tokenizer == "o200k":
+            server.vocabulary.load()
+        await server.judge.start()
+        yield server

@@ -1,0 +1,144 @@
+"""HTTP as clients speak it to Reefline: who may pass, where to, and how the reply is written."""
+
+import asyncio
+import re
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+from aiohttp import StreamReader, hdrs, web
+from aiohttp.http import HttpProcessingError
+
+from reefline.formats.record import Record
+from reefline.pipeline import error_replies
+from reefline.server.access import FOREIGN, TOKEN_HEADER, Gate
+from reefline.settings import Settings
+from reefline.transport.routes import Router
+from reefline.transport.types import Client, Head, Request, UpstreamError, give, record_of
+from reefline.transport.upstream import Upstream, end_to_end, is_websocket
+from reefline.wire.dialects import endpoint_of
+
+OWN_PREFIX = "/_reefline"
+UPLOAD_SILENCE_S = 60
+Handle = Callable[[Request, Client], Awaitable[None]]
+OwnPages = Callable[[web.BaseRequest, str, str], Awaitable[web.StreamResponse]]
+
+_OWN = re.compile(rf"{OWN_PREFIX}(/[^?]*)?(?:\?|$)")
+_MOST_RECORDED = 1 << 32  # a client may declare any length at all
+_OURS_TO_SET = (hdrs.HOST, hdrs.CONTENT_LENGTH, hdrs.EXPECT, TOKEN_HEADER)
+_NO_TOKEN = "an access token is needed: put /t/TOKEN at the start of the base URL's path"
+
+
+class _Refusal(Exception):
+    """A status and a message."""
+
+
+class _Response(web.StreamResponse):
+    """Carries the upstream's headers and no others, in one packet with the first bytes of the body."""
+
+    _send_headers_immediately = False
+
+    async def _prepare_headers(self) -> None:
+        absent = [name for name in (hdrs.SERVER, hdrs.DATE, hdrs.CONTENT_TYPE) if name not in self.headers]
+        await super()._prepare_headers()
+        for name in absent:
+            self.headers.popall(name, None)
+
+
+class _Client:
+    def __init__(self, incoming: web.BaseRequest) -> None:
+        self._incoming = incoming
+        self.response = _Response()
+
+    async def begin(self, head: Head) -> None:
+        self.response.set_status(head.status, head.reason)
+        self.response.headers.extend(head.headers)
+        await self.response.prepare(self._incoming)
+
+    async def write(self, chunk: bytes) -> None:
+        await self.response.write(chunk)
+
+    async def end(self) -> None:
+        await self.response.write_eof()
+
+    def abort(self) -> None:
+        if transport := self._incoming.transport:
+            transport.close()  # what was written still goes out, but the reply's end never does
+
+
+class Front:
+    def __init__(
+        self,
+        settings: Settings,
+        gate: Gate,
+        upstream: Upstream | None,
+        handle: Handle,
+        own: OwnPages,
+        journal: Callable[[Record], None],
+    ) -> None:
+        self._gate, self._upstream, self._handle, self._own, self._journal = gate, upstream, handle, own, journal
+        self._router, self._limit = Router(settings), settings.max_body_mb << 20
+
+    async def __call__(self, incoming: web.BaseRequest) -> web.StreamResponse:
+        if not incoming.raw_path.startswith("/"):
+            return web.Response(status=400, text="Reefline is a base URL, not a forward proxy.\n")
+        token, target = self._gate.take_token(incoming.raw_path, incoming.headers)
+        if own := _OWN.match(target):
+            return await self._own(incoming, own[1] or "", token)
+        route, target = self._router.choose(target, incoming.headers)
+        caller, client = self._gate.caller(token), _Client(incoming)
+        request = Request(
+            incoming.method, route, target, end_to_end(incoming.headers, *_OURS_TO_SET), b"", caller or ""
+        )
+        with suppress(ConnectionError):  # the client has left
+            try:
+                if caller is None:
+                    raise _Refusal(401, _NO_TOKEN)
+                if self._gate.is_rebound(incoming.headers):
+                    raise _Refusal(403, FOREIGN)
+                if route.is_left_by(request.path):
+                    raise _Refusal(400, "the .. in this path would leave its route")
+                if is_websocket(incoming.headers):
+                    return await self._upgrade(incoming, request)
+                await self._handle(request._replace(body=await self._body(incoming, request)), client)
+            except _Refusal as refusal:
+                await give(client, error_replies.error(error_replies.dialect_for(request), *refusal.args))
+        return client.response
+
+    async def _body(self, incoming: web.BaseRequest, request: Request) -> bytes:
+        self._check_size(request, incoming.content_length or 0)
+        if incoming.headers.get(hdrs.EXPECT, "").lower() == "100-continue":
+            await incoming.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+        chunks, size, content = [], 0, incoming.content
+        try:
+            while chunk := content.read_nowait() or await _more(content):
+                chunks.append(chunk)
+                self._check_size(request, size := size + len(chunk))
+            return b"".join(chunks)
+        except TimeoutError:
+            raise _Refusal(408, f"no more of the body came for {UPLOAD_SILENCE_S} s") from None
+        except (HttpProcessingError, web.RequestPayloadError):
+            raise _Refusal(400, "the body's chunks are malformed") from None
+
+    def _check_size(self, request: Request, size: int) -> None:
+        if size > self._limit:
+            message, record = f"the body is larger than {self._limit >> 20} MB (max_body_mb)", record_of(request)
+            record.status, record.reason, record.bytes_in = 413, f"over-limit: {message}", min(size, _MOST_RECORDED)
+            self._journal(record)
+            raise _Refusal(413, message)
+
+    async def _upgrade(self, incoming: web.BaseRequest, request: Request) -> web.StreamResponse:
+        if endpoint_of(request.path) or not self._upstream:  # on this status, Codex turns to HTTP at once
+            raise _Refusal(426, "use HTTP here: over a WebSocket the provider would hold the history")
+        from reefline.server.websocket import pass_through
+
+        try:
+            return await pass_through(incoming, request, self._upstream, self._limit)
+        except UpstreamError as error:
+            raise _Refusal(502, str(error)) from None
+
+
+async def _more(content: StreamReader) -> bytes:
+    if content.at_eof():
+        return b""
+    async with asyncio.timeout(UPLOAD_SILENCE_S):
+        return await content.readany()

@@ -1,0 +1,1 @@
+"""How large a request is, and how large it may be."""

@@ -1,0 +1,157 @@
+"""What one request adds to the totals: named counters, which sum over any set of requests.
+
+A name is `figure` or `figure:label`. Bills are counted in tokens, and priced only when a report is made.
+Users' stores hold these names: add new ones, and rename none.
+"""
+
+from bisect import bisect_left
+from collections import defaultdict
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from reefline.formats.record import Record, Usage
+
+Tally = dict[str, int]
+
+# The input sizes above which some model's price steps up. Bills are kept apart by the band that they fall in.
+BANDS = (32_000, 100_000, 128_000, 200_000, 256_000, 272_000, 512_000, 524_288)
+
+
+class Bill(NamedTuple):
+    """Tokens by their price. `fresh` input was neither read from the cache nor written to it."""
+
+    fresh: int
+    cached: int
+    written: int
+    output: int
+
+
+class Previous(Struct):
+    """What the estimate needs to know of a conversation's earlier requests."""
+
+    tokens_in: int = 0
+    saved: int = 0
+    edits: set[str] = set()
+    """The last plan's edits, abridged. A relief lists them again, and each is counted once."""
+
+
+def add(total: Tally, part: Tally, sign: int = 1) -> None:
+    for name, value in part.items():
+        total[name] = total.get(name, 0) + sign * value
+
+
+def labelled(tally: Tally, figure: str) -> Tally:
+    """One figure's counters by label, largest first."""
+    prefix = f"{figure}:"
+    found = [(name.removeprefix(prefix), value) for name, value in tally.items() if value and name.startswith(prefix)]
+    return dict(sorted(found, key=lambda pair: (-pair[1], pair[0])))
+
+
+def was_served(record: Record) -> bool:
+    """Whether a model read this request."""
+    return not record.counting and record.outcome != "refused" and (record.status < 400 or record.usage is not None)
+
+
+def count(tally: defaultdict[str, int], record: Record, previous: Previous) -> None:
+    if record.counting:
+        tally["counting"] += 1
+        return
+    tally["requests"] += 1
+    tally[f"outcome:{record.outcome}"] += 1
+    if record.reason:
+        tally[f"reason:{record.outcome}:{record.reason.partition(':')[0][:60]}"] += 1  # details follow a colon
+    if record.status >= 400:
+        tally["errors"] += 1
+    if record.outcome == "untouched" and record.trigger is None:
+        tally["no_trigger"] += 1
+    if record.overflows and record.outcome != "refused":
+        tally["recovered"] += 1
+    if record.cache_miss:
+        tally[f"miss:{record.cache_miss}"] += 1
+    if record.thinking_dropped:
+        tally["thinking_requests"] += 1
+        tally["thinking_blocks"] += record.thinking_dropped
+    if record.judge:
+        tally[f"judge:{record.judge.outcome}"] += 1
+    for regret in record.regrets:
+        tally[f"{regret.kind}:{regret.reason}"] += 1
+    if record.edits:
+        edits = {f"{edit.message}:{edit.id[-6:]}": edit for edit in record.edits}
+        for key, edit in edits.items():
+            if key not in previous.edits:
+                tally[f"edits:{edit.reason}"] += 1
+                tally[f"edit_tokens:{edit.reason}"] += edit.tokens_before - edit.tokens_after
+        previous.edits = set(edits)
+    if was_served(record):
+        _count_sizes(tally, record, previous)
+
+
+def _count_sizes(tally: defaultdict[str, int], record: Record, previous: Previous) -> None:
+    tally["served"] += 1
+    tally["tokens_in"] += record.tokens_in
+    tally["tokens_out"] += record.tokens_out
+    tally["bytes_in"] += record.bytes_in
+    tally["bytes_out"] += record.bytes_out
+    tally["first_byte_ms"] += round(record.timings.first_byte)
+    saved = record.tokens_in - record.tokens_out
+    if usage := record.usage:
+        tally["metered"] += 1
+        tally["input"] += usage.input
+        tally["cached"] += usage.cached
+        actual = _bill(usage, usage.input, usage.cached)
+        if record.shadow:
+            _charge(tally, "with", _shadowed(record, usage, saved))
+            _charge(tally, "without", actual)
+        else:
+            _charge(tally, "with", actual)
+            _charge(tally, "without", _unrelieved(tally, record, usage, previous) if saved else actual)
+    previous.tokens_in, previous.saved = record.tokens_in, saved
+
+
+def _bill(usage: Usage, size: int, cached: int) -> Bill:
+    """The bill for an input of another size, from a provider that caches as it did for `usage`."""
+    size = max(size, 0)
+    cached = max(0, min(cached, size))
+    unwritten = max(usage.input - usage.cached - usage.cache_write, 0)
+    written = max(size - cached - unwritten, 0) if usage.cache_write else 0
+    return Bill(size - cached - written, cached, written, usage.output)
+
+
+def _unrelieved(tally: defaultdict[str, int], record: Record, usage: Usage, previous: Previous) -> Bill:
+    """What the request would have cost as it came. No provider bills past its window, so that is the most."""
+    saved = record.tokens_in - record.tokens_out
+    size = usage.input + saved
+    if record.usable and size > record.usable:
+        tally["beyond_window"] += 1
+        size = max(record.usable, usage.input)
+    if record.cache_miss == "edit":
+        new = max(record.tokens_in - previous.tokens_in, 0) if previous.tokens_in else 0
+        lost = max(usage.input - new - usage.cached, 0)
+        kind = "written" if usage.cache_write else "fresh"
+        band = bisect_left(BANDS, usage.input)
+        tally[f"broken:{band}:{kind}"] += lost
+        tally[f"broken:{band}:cached"] -= lost
+        return _bill(usage, size, size - new)
+    if record.cache_miss or not usage.cached:
+        return _bill(usage, size, usage.cached)
+    first_sent = max(saved - previous.saved, 0) if record.outcome == "relieved" else 0
+    return _bill(usage, size, size - (usage.input - usage.cached) - first_sent)
+
+
+def _shadowed(record: Record, usage: Usage, saved: int) -> Bill:
+    """What the request would have cost under its plan. A new plan is taken to lose the whole cache."""
+    return _bill(usage, usage.input - saved, 0 if record.outcome == "relieved" else usage.cached - saved)
+
+
+def _charge(tally: defaultdict[str, int], account: str, bill: Bill) -> None:
+    band = bisect_left(BANDS, bill.fresh + bill.cached + bill.written)
+    for name, tokens in zip(_NAMES[account][band], bill, strict=True):
+        if tokens:
+            tally[name] += tokens
+
+
+_NAMES = {
+    account: [[f"{account}:{band}:{kind}" for kind in Bill._fields] for band in range(len(BANDS) + 1)]
+    for account in ("with", "without")
+}

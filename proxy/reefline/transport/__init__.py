@@ -1,0 +1,1 @@
+"""Where requests go, and the connections that take them there."""

@@ -1,0 +1,1 @@
+"""Reading requests and replies in the providers' formats."""

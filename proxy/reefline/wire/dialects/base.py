@@ -1,0 +1,177 @@
+"""What a dialect is: a translation between one wire format and the neutral conversation. It decides nothing."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, ClassVar, Literal, NamedTuple
+
+from reefline.formats.record import Usage
+from reefline.wire.json_spans import Json, dumps
+from reefline_rules.conversation import Block, Kind, Role
+
+# What a medium is taken to cost until the provider's next figure corrects the count.
+IMAGE_TOKENS = 1200
+DOCUMENT_TOKENS = 3000
+CACHE_MARKS = ("cache_control", "prompt_cache_breakpoint")
+
+
+class Slot(NamedTuple):
+    """A block, and its place in a parsed message."""
+
+    block: Block
+    put: Callable[[str], None] | None = None
+    """Writes a text in the place of a result or medium."""
+    part: Any = None
+    """The content part that carries a user's block into another message. None stands for plain text."""
+
+
+class Dialect(ABC):
+    name: ClassVar[str]
+    history_field: ClassVar[str] = "messages"
+    wrapper_field: ClassVar[str | None] = None
+    """Where a counting request may hold the whole request to be counted."""
+    content_field: ClassVar[str] = "content"
+    text_type: ClassVar[str] = "text"
+    system_fields: ClassVar[tuple[str, ...]] = ()
+    tool_fields: ClassVar[tuple[str, ...]] = ("tools",)
+    output_fields: ClassVar[tuple[str, ...]] = ()
+    """Where a request reserves output; a dot leads into an object."""
+    held_fields: ClassVar[tuple[str, ...]] = ()
+    """Fields whose presence means that the provider holds part of the history."""
+    media_types: ClassVar[dict[str, int]] = {}
+    seam: ClassVar[Literal["merge", "bridge", "none"]]
+    """How a fold's note follows a user message: inside it, after a short turn of the model, or just like that."""
+    model_role: ClassVar[str] = "assistant"
+    overflow_wording: ClassVar[str]
+
+    @abstractmethod
+    def role(self, message: Json) -> Role: ...
+
+    @abstractmethod
+    def slots(self, message: Json) -> Iterator[Slot]: ...
+
+    @abstractmethod
+    def usage(self, event: Json, usage: Usage) -> None:
+        """Overwrite `usage` with whatever figures a reply, or one event of its stream, holds."""
+
+    @abstractmethod
+    def error(self, status: int, message: str, overflow: bool = False) -> Json: ...
+
+    def is_held(self, message: Json) -> bool:
+        """Whether this message stands for history that the provider holds."""
+        return False
+
+    def remove_thinking(self, message: Json, filler: str) -> None:
+        """Take signed thinking out of a model's message, leaving `filler` if nothing else is left."""
+        return
+
+    def thinking_dropped(self, event: Json) -> int:
+        return 0
+
+    def is_opening(self, event: Json) -> bool:
+        """Whether this event of a stream comes before any content, so that a refusal may still follow."""
+        return False
+
+    def overflow_events(self, message: str) -> bytes | None:
+        """A refusal as a stream, where clients recognise it only in that form."""
+        return None
+
+    def text_part(self, text: str) -> Json:
+        return {"type": self.text_type, "text": text}
+
+    def turn(self, role: str, text: str) -> Json:
+        return {"role": role, self.content_field: text}
+
+    def parts(self, message: Json) -> list[Any]:
+        content = message.get(self.content_field)
+        if isinstance(content, str):
+            return [self.text_part(content)]
+        return [content] if isinstance(content, dict) else list(content or ())
+
+    def content_slots(self, holder: Json, field: str, like: Block) -> Iterator[Slot]:
+        """The slots of a field that is absent, a string or a list of parts. Its text takes the form of `like`."""
+        content = holder.get(field)
+        if isinstance(content, str):
+            yield text_slot(holder, field, like)
+        elif isinstance(content, list) and content:
+            for index in range(len(content)):
+                yield from self.part_slots(content, index, like)
+        elif content:
+            yield opaque(content, like.call_id)
+        elif like.kind is Kind.RESULT:
+            yield Slot(like)
+
+    def part_slots(self, parts: list[Any], index: int, like: Block) -> Iterator[Slot]:
+        part = parts[index]
+        kind = part.get("type")
+        if kind in ("text", "input_text", "output_text") and isinstance(part.get("text"), str):
+            yield text_slot(part, "text", like, part)
+        elif kind in self.media_types and like.kind in (Kind.USER, Kind.RESULT):
+            block = Block(Kind.MEDIA, as_text(part), like.call_id, tokens=self.media_tokens(part))
+            yield Slot(block, partial(self.replace_part, parts, index), part)
+        else:
+            yield opaque(part, like.call_id)
+
+    def media_tokens(self, part: Json) -> int:
+        """Zero means that the medium is text, and is counted as such."""
+        return self.media_types[part["type"]]
+
+    def replace_part(self, parts: list[Any], index: int, text: str) -> None:
+        marks = {name: value for name, value in parts[index].items() if name in CACHE_MARKS}
+        parts[index] = self.text_part(text) | marks
+
+
+SAYING = {Role.SYSTEM: Block(Kind.SYSTEM), Role.CLIENT: Block(Kind.USER), Role.MODEL: Block(Kind.PROSE)}
+ROLES = {
+    "system": Role.SYSTEM,
+    "developer": Role.SYSTEM,
+    "assistant": Role.MODEL,
+    "model": Role.MODEL,
+}
+_BLOB = re.compile(r"(?<![A-Za-z0-9+/=_-])[A-Za-z0-9+/=_-]{256,}")
+
+
+def text_slot(holder: Json, field: str, like: Block, part: Json | None = None) -> Slot:
+    block = Block(like.kind, holder[field], like.call_id, error=like.error)
+    return Slot(block, partial(holder.__setitem__, field), part)
+
+
+def as_text(value: Any) -> str:
+    """A string as it is, and anything else as JSON, less the cache marks that clients move about."""
+    if isinstance(value, str):
+        return value
+    if isinstance(value, dict):
+        value = {name: child for name, child in value.items() if name not in CACHE_MARKS}
+    return "" if value is None else dumps(value).decode()
+
+
+def call(id: Any, tool: Any, arguments: Any) -> Slot:
+    text = arguments if isinstance(arguments, str) else dumps(arguments or {}).decode()
+    return Slot(Block(Kind.CALL, text, as_text(id), as_text(tool)))
+
+
+def result(id: Any, error: bool = False) -> Block:
+    return Block(Kind.RESULT, "", as_text(id), error=error)
+
+
+def thinking(text: Any) -> Slot:
+    return Slot(Block(Kind.THINKING, as_text(text)))
+
+
+def opaque(value: Any, call_id: str = "") -> Slot:
+    """A block that is not understood. Encrypted and encoded runs are left out, since they don't count as text."""
+    return Slot(Block(Kind.OPAQUE, _BLOB.sub("", as_text(value)), call_id), part=value)
+
+
+def figure(source: Any, *path: str) -> int:
+    """A count from a reply, or 0 if it is absent or nonsense."""
+    for name in path:
+        source = source.get(name) if isinstance(source, dict) else None
+    return source if type(source) is int and 0 < source < 1 << 40 else 0
+
+
+def openai_error(status: int, message: str, overflow: bool, param: str) -> Json:
+    kind = "server_error" if status >= 500 else "invalid_request_error"
+    code = "context_length_exceeded" if overflow else None
+    return {"error": {"message": message, "type": kind, "param": param if overflow else None, "code": code}}

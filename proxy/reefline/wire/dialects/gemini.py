@@ -1,0 +1,101 @@
+"""Gemini's generateContent. Keys come in camelCase or snake_case."""
+
+from collections import Counter
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+from reefline.formats.record import Usage
+from reefline.wire.dialects import base
+from reefline.wire.dialects.base import IMAGE_TOKENS, ROLES, SAYING, Dialect, Slot, as_text, figure
+from reefline.wire.json_spans import Json
+from reefline_rules.conversation import Block, Kind, Role
+
+_MEDIA = {"inlineData", "inline_data", "fileData", "file_data"}
+_SIGNATURES = {"thoughtSignature", "thought_signature"}
+_STATUSES = {400: "INVALID_ARGUMENT", 401: "UNAUTHENTICATED", 413: "INVALID_ARGUMENT"}
+
+
+class Gemini(Dialect):
+    name = "gemini"
+    history_field = "contents"
+    wrapper_field = "generateContentRequest"
+    content_field = "parts"
+    system_fields = ("systemInstruction", "system_instruction")
+    output_fields = ("generationConfig.maxOutputTokens", "generation_config.max_output_tokens")
+    held_fields = ("cachedContent", "cached_content")
+    seam = "merge"
+    model_role = "model"
+    overflow_wording = (
+        "The input token count ({tokens}) exceeds the maximum number of tokens allowed ({limit}), "
+        "so the prompt is too long."
+    )
+
+    def role(self, message: Json) -> Role:
+        return ROLES.get(message.get("role", "user"), Role.CLIENT)
+
+    def slots(self, message: Json) -> Iterator[Slot]:
+        parts = message.get("parts") or []
+        seen: Counter[str] = Counter()
+        answering = ""  # media that follow a response in its turn belong to it
+
+        def identify(function: Json) -> str:
+            """Ids are optional: without them, calls and responses pair by name and order."""
+            seen[name := function["name"]] += 1
+            return as_text(function.get("id") or f"{name}#{seen[name]}")
+
+        for index, part in enumerate(parts):
+            if function := part.get("functionCall") or part.get("function_call"):
+                yield base.call(identify(function), function["name"], function.get("args"))
+            elif function := part.get("functionResponse") or part.get("function_response"):
+                answering = identify(function)
+                yield from _response_slots(function, answering)
+            elif part.get("thought") or part.keys() <= _SIGNATURES:
+                yield base.thinking(part.get("text"))
+            elif isinstance(part.get("text"), str):
+                yield base.text_slot(part, "text", SAYING[self.role(message)], part)
+            elif part.keys() & _MEDIA and self.role(message) is Role.CLIENT:
+                yield Slot(_medium(part, answering), partial(self.replace_part, parts, index), part)
+            else:
+                yield base.opaque(part)
+
+    def text_part(self, text: str) -> Json:
+        return {"text": text}
+
+    def turn(self, role: str, text: str) -> Json:
+        return {"role": role, "parts": [self.text_part(text)]}
+
+    def usage(self, event: Json, usage: Usage) -> None:
+        if figure(reported := event.get("usageMetadata"), "promptTokenCount"):
+            usage.input = figure(reported, "promptTokenCount")
+            usage.cached = figure(reported, "cachedContentTokenCount")
+            usage.output = figure(reported, "candidatesTokenCount") + figure(reported, "thoughtsTokenCount")
+
+    def error(self, status: int, message: str, overflow: bool = False) -> Json:
+        return {"error": {"code": status, "message": message, "status": _STATUSES.get(status, "UNAVAILABLE")}}
+
+
+def _medium(part: Json, call_id: str) -> Block:
+    return Block(Kind.MEDIA, as_text(part), call_id, tokens=IMAGE_TOKENS)
+
+
+def _response_slots(function: Json, call_id: str) -> Iterator[Slot]:
+    """`response` must stay an object: a flat one is cut string by string, and any other as one JSON text."""
+    response = function.get("response") or {}
+    answer = base.result(call_id, bool(response.get("error")))
+    texts = [name for name, value in response.items() if isinstance(value, str)]
+    if texts and not any(isinstance(value, dict | list) for value in response.values()):
+        yield from (base.text_slot(response, name, answer) for name in texts)
+    else:
+        whole = Block(Kind.RESULT, as_text(response), call_id, error=answer.error)
+        yield Slot(whole, lambda text: function.update(response={"output": text}))
+    for number, part in enumerate(function.get("parts") or (), 1):
+        yield Slot(_medium(part, call_id), partial(_offload, function, part, number))
+
+
+def _offload(function: Json, part: Any, number: int, text: str) -> None:
+    """A response's own parts cannot hold text, so the marker goes into its object."""
+    function["parts"] = [other for other in function["parts"] if other is not part]
+    if not function["parts"]:
+        del function["parts"]
+    function["response"] = (function.get("response") or {}) | {f"attachment_{number}": text}

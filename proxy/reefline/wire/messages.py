@@ -1,0 +1,104 @@
+"""One wire message, read and counted once however often it is resent."""
+
+import asyncio
+from collections.abc import Iterable, Sequence
+from hashlib import sha256
+from weakref import WeakValueDictionary
+
+from reefline.wire.dialects import Dialect
+from reefline.wire.dialects.base import opaque
+from reefline.wire.json_spans import Json, Unreadable, loads
+from reefline.wire.tokens import Ruler
+from reefline_rules.conversation import Block, Kind, Message, Role
+
+INLINE_BYTES = 96_000
+"""More text than this is parsed and counted off the event loop."""
+_FRAMING_TOKENS = 4
+_MISSHAPEN = (AttributeError, LookupError, TypeError)
+
+
+class Entry:
+    __slots__ = ("__weakref__", "digest", "held", "identity", "message", "size", "thoughts", "tokens", "unit")
+
+    def __init__(self, digest: bytes, size: int, message: Message, held: bool = False) -> None:
+        self.digest, self.size, self.message, self.held = digest, size, message, held
+        self.identity = _identity(message)
+        self.thoughts = sum(block.kind is Kind.THINKING for block in message.blocks)
+        self.tokens, self.unit = 0, ""
+
+    def count(self, ruler: Ruler) -> None:
+        blocks = tuple(_counted(block, ruler) for block in self.message.blocks)
+        self.message = Message(self.message.role, blocks)
+        self.tokens, self.unit = sum(block.tokens for block in blocks), ruler.unit
+
+
+def _counted(block: Block, ruler: Ruler) -> Block:
+    if block.kind is Kind.MEDIA and block.tokens:
+        return block
+    tokens = _FRAMING_TOKENS + ruler.count(block.tool + block.text) if block.text or block.call_id else 0
+    return Block(block.kind, block.text, block.call_id, block.tool, block.error, tokens)
+
+
+def _identity(message: Message) -> bytes:
+    """What a message says, whatever its spelling, cache marks and thinking, all of which clients change.
+
+    Stored plans are found by this value, so it must stay the same from release to release.
+    """
+    digest = sha256(message.role.encode())
+    for block in message.blocks:
+        if block.kind is not Kind.THINKING:
+            fields = f"\0{block.kind}\0{block.call_id}\0{block.tool}\0{len(block.text)}\0{block.text}"
+            digest.update(fields.encode(errors="surrogatepass"))
+    return digest.digest()
+
+
+def blocks_of(dialect: Dialect, message: Json) -> tuple[Block, ...]:
+    try:
+        return tuple(slot.block for slot in dialect.slots(message))
+    except _MISSHAPEN:
+        return (opaque(message).block,)
+
+
+class Entries:
+    """Finds the entry for some bytes for as long as any history still uses it."""
+
+    def __init__(self) -> None:
+        self._known: WeakValueDictionary[tuple[str, bytes], Entry] = WeakValueDictionary()
+
+    def message(self, dialect: Dialect, raw: bytes | memoryview) -> Entry:
+        digest = sha256(raw).digest()
+        if (entry := self._known.get((dialect.name, digest))) is None:
+            parsed = loads(bytes(raw))
+            try:
+                role, held = dialect.role(parsed), dialect.is_held(parsed)
+                dialect.parts(parsed)  # a fold may have to add to them
+            except _MISSHAPEN as error:
+                raise Unreadable("misshapen-message") from error
+            entry = Entry(digest, len(raw), Message(role, blocks_of(dialect, parsed)), held)
+            self._known[dialect.name, digest] = entry
+        return entry
+
+    def preamble(self, raw: bytes | memoryview) -> Entry:
+        """The system text or the tool definitions, where they stand outside the history."""
+        digest = sha256(raw).digest()
+        if (entry := self._known.get(("", digest))) is None:
+            text = opaque(loads(bytes(raw))).block.text
+            entry = self._known["", digest] = Entry(digest, len(raw), Message(Role.SYSTEM, (Block(Kind.SYSTEM, text),)))
+        return entry
+
+
+async def total(entries: Sequence[Entry], ruler: Ruler) -> int:
+    """The entries' tokens, counting those that this ruler has not yet measured."""
+    unit = ruler.unit
+    if fresh := [entry for entry in entries if entry.unit != unit]:
+        if sum(entry.size for entry in fresh) > INLINE_BYTES:
+            await asyncio.to_thread(_count, fresh, ruler)
+        else:
+            _count(fresh, ruler)
+    return sum([entry.tokens for entry in entries])
+
+
+def _count(entries: Iterable[Entry], ruler: Ruler) -> None:
+    for entry in entries:
+        if entry.unit != ruler.unit:
+            entry.count(ruler)

@@ -1,0 +1,1 @@
+"""What a conversation's blocks and steps hold."""

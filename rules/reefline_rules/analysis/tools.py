@@ -1,0 +1,215 @@
+"""What Reefline knows about agents' tools, as tables, and the reading of a call by them.
+
+A tool that no table names is judged by its arguments. That affects only labels and ranking: facts that delete need a
+tool to be named here, or need no knowledge of it at all.
+"""
+
+import hashlib
+import json
+import math
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any
+
+from reefline_rules.analysis.sizes import clip, slices, utf8
+from reefline_rules.conversation import Block
+
+
+class Act(StrEnum):
+    READ = "read"
+    VIEW = "view"  # a shell command that prints files
+    SEARCH = "search"
+    SHELL = "shell"
+    WRITE = "write"
+    EDIT = "edit"
+    TODO = "todo"  # a control result that the next of its kind replaces
+    CONTROL = "control"
+    RECALL = "recall"
+    OTHER = "other"
+
+
+# Tool names, in lower case and without `_`, `-` or a namespace.
+_TOOLS = {
+    Act.READ: "read readfile view viewfile readtextfile",
+    Act.SEARCH: "grep glob rg ls grepsearch searchfilecontent listdirectory listdir listfiles searchfiles find",
+    Act.TODO: "todowrite todoread writetodos updateplan updatetodolist managetodolist updatetopic tasklist",
+    Act.CONTROL: "skill activateskill toolsearch agent task invokeagent delegatetoagent askuserquestion askuser "
+    "question askfollowupquestion requestuserinput requestuserinputasync enterplanmode exitplanmode taskcreate "
+    "taskupdate taskget taskoutput taskstop sendmessage workflow spawnagent waitagent",
+}
+_ACTS = {name: act for act, names in _TOOLS.items() for name in names.split()}
+_CONTROL_NAMESPACES = ("collaboration.", "multi_agent", "goals.", "request_user_input")
+_EDITORS = ("strreplacebasededittool", "strreplaceeditor", "texteditor")  # one tool; its `command` says what it does
+_EDITOR_ACTS = {"view": Act.READ, "create": Act.WRITE}
+
+# Argument names, spelt the same way.
+_PATH = ("filepath", "path", "absolutepath", "targetfile", "filename", "file", "notebookpath")
+_COMMAND = ("command", "cmd", "script")
+_SUBJECT = ("pattern", "query", "url", "id", "skill", "name", "description")
+_OLD = ("oldstring", "oldstr", "oldtext")
+_CONTENT = ("content", "contents", "filetext")
+_ASIDES = ("description", "timeout", "timeoutms", "yieldtimems", "justification", "explanation")
+_FIRST, _LAST, _COUNT, _RANGE = ("offset", "startline"), ("endline",), ("limit",), ("viewrange",)
+
+_RECALL = re.compile(r"reefline[_.:/-]{1,2}recall|\breefline recall\b")
+_PATCHED = re.compile(r"\*\*\* (?:Update|Add|Delete) File: ([^\n\\]{1,300})")
+_PRINTS = re.compile(
+    r"""(?:^|[;&|"'`\n] ?)(?:cat|nl|sed -n|head|tail|bat|Get-Content) (?![><])[^|;&\n<>]{0,300}?\.\w"""
+)
+_SEARCHES = re.compile(r"""(?:^|[;&"'`\n] ?)(?:rg|grep|git grep|find|ls|fd|tree) """)
+_FILE = re.compile(r"(?<![\w./-])[\w./-]{1,300}\.[A-Za-z]\w{0,5}(?![\w/(-])")
+_LONGEST_PARSED = 2_000_000
+_COMMAND_READ = 600
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    tool: str
+    act: Act
+    paths: tuple[str, ...]
+    """The files that it reads or changes."""
+    subject: str
+    """What it is about, in a few words: a path, a command or a pattern."""
+    signature: bytes
+    """Equal for calls that do the same thing."""
+    lines: tuple[float, float] = (1, math.inf)
+    """The range that a read asks for."""
+    manner: str = ""
+    """A read's other arguments, such as pages or a revision."""
+
+    @property
+    def label(self) -> str:
+        return f"{self.tool} {self.subject}".strip()
+
+
+UNKNOWN_CALL = Call("a tool", Act.OTHER, (), "", b"")
+
+
+def read_call(block: Block) -> Call:
+    given = _arguments(block)
+    arguments = {_plain(name): value for name, value in given.items() if value not in ("", None)}
+    name = _plain(block.tool.rpartition("__")[2].rpartition(".")[2])
+    path = _first_text(arguments, _PATH)
+    command = _first_text(arguments, (*_COMMAND, "input"))[:_COMMAND_READ]
+    patched = tuple(dict.fromkeys(path for part in slices(block.text) for path in _PATCHED.findall(part)))
+    if name in _EDITORS:
+        act, command = _EDITOR_ACTS.get(command, Act.EDIT), ""
+    elif _RECALL.search(block.tool) or (not patched and _RECALL.search(command)):
+        act = Act.RECALL
+    elif block.tool.startswith(_CONTROL_NAMESPACES):
+        act = Act.CONTROL
+    else:
+        act = _ACTS.get(name) or (Act.EDIT if patched else _act_by_arguments(arguments, path, command))
+    paths = patched or (tuple(files_named(command)) if act is Act.VIEW else (path,) if path else ())
+    if act in (Act.READ, Act.VIEW) and any(file_name(path) == "SKILL.md" for path in paths):
+        act = Act.CONTROL
+    if act in (Act.READ, Act.WRITE, Act.EDIT):
+        subject = ", ".join(map(short_path, paths[:3]))
+    else:
+        subject = _short_command(command) or _first_text(arguments, _SUBJECT) or short_path(path)
+    essence = sorted((name, str(value)) for name, value in arguments.items() if name not in _ASIDES)
+    signature = hashlib.sha256(utf8(repr((block.tool, essence)))).digest()
+    if act is not Act.READ:
+        return Call(block.tool, act, paths, clip(subject, 80), signature)
+    known = (*_PATH, *_FIRST, *_LAST, *_COUNT, *_RANGE, "command")
+    manner = repr([(name, value) for name, value in essence if name not in known and arguments[name]])
+    return Call(block.tool, act, paths, clip(subject, 80), signature, _range(arguments), manner)
+
+
+def call_texts(block: Block) -> tuple[str, str, str]:
+    """A call's arguments, unescaped: the text that it brings, the text that it replaces, and its paths."""
+    new: list[str] = []
+    old: list[str] = []
+    rest: list[str] = []
+    for name, text in _strings(_arguments(block)):
+        (old if name in _OLD else rest if name in (*_PATH, "workdir") else new).append(text)
+    if _plain(block.tool) in _EDITORS:
+        new = [text for text in new if text not in ("view", "create", "str_replace", "insert")]
+    return "\n".join(new), "\n".join(old), "\n".join(rest)
+
+
+def arguments_of(block: Block) -> list[tuple[str, str]]:
+    """A call's arguments by name, as a person would read them."""
+    items = _arguments(block).items()
+    return [(name, value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)) for name, value in items]
+
+
+def files_named(text: str) -> list[str]:
+    return _FILE.findall(text)
+
+
+def file_name(path: str) -> str:
+    return path.rpartition("/")[2].rpartition("\\")[2]
+
+
+def short_path(path: str) -> str:
+    parts = path.split("/")
+    return path if len(path) <= 40 or len(parts) <= 3 else "…/" + "/".join(parts[-2:])
+
+
+def _short_command(command: str) -> str:
+    command = re.sub(r"^cd \S+ && ", "", command)
+    return re.sub(r"(?<![\w.:/-])/[\w./-]{40,}", lambda path: short_path(path[0]), command)
+
+
+def _plain(name: str) -> str:
+    return name.lower().replace("_", "").replace("-", "")
+
+
+def _arguments(block: Block) -> dict[str, Any]:
+    try:
+        parsed = json.loads(block.text) if len(block.text) <= _LONGEST_PARSED else None
+    except (ValueError, RecursionError):
+        parsed = None
+    return parsed if isinstance(parsed, dict) else {"input": block.text}
+
+
+def _strings(arguments: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    waiting: list[tuple[str, Any]] = [("", arguments)]
+    while waiting:
+        name, value = waiting.pop()
+        if isinstance(value, dict):
+            waiting += [(_plain(key), child) for key, child in reversed(value.items())]
+        elif isinstance(value, list):
+            waiting += [(name, child) for child in reversed(value)]
+        elif isinstance(value, str) and value:
+            yield name, value
+
+
+def _first_text(arguments: dict[str, Any], names: tuple[str, ...]) -> str:
+    for value in map(arguments.get, names):
+        if isinstance(value, str):
+            return value
+        if isinstance(value, list) and value and all(isinstance(word, str) for word in value):
+            return value[-1] if value[1:2] in (["-c"], ["-lc"]) else " ".join(value)
+    return ""
+
+
+def _act_by_arguments(arguments: dict[str, Any], path: str, command: str) -> Act:
+    if path and arguments.keys() & {*_OLD, "edits"}:
+        return Act.EDIT
+    if path and arguments.keys() & _CONTENT:
+        return Act.WRITE
+    if _PRINTS.search(command):
+        return Act.VIEW
+    if _SEARCHES.search(command):
+        return Act.SEARCH
+    return Act.SHELL if command else Act.OTHER
+
+
+def _range(arguments: dict[str, Any]) -> tuple[float, float]:
+    """A range that cannot be understood is NaN, which covers nothing and which nothing covers."""
+
+    def number(names: tuple[str, ...], default: float) -> Any:
+        return next((arguments[name] for name in names if name in arguments), default)
+
+    try:
+        first, last = map(float, arguments.get(_RANGE[0]) or (number(_FIRST, 1), number(_LAST, math.inf)))
+        count = float(number(_COUNT, math.inf))
+    except (TypeError, ValueError, OverflowError):
+        return math.nan, math.nan
+    if first < 0:
+        return math.nan, math.nan
+    return max(first, 1), min(math.inf if last < 0 else last, max(first, 1) + count - 1)

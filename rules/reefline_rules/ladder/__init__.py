@@ -1,0 +1,1 @@
+"""Choosing what to cut, from the mildest measure to the hardest."""

@@ -1,0 +1,1 @@
+"""Which lines and names are most worth their room."""

@@ -1,0 +1,1 @@
+"""The text that takes the place of what is cut."""

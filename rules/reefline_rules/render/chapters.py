@@ -1,0 +1,144 @@
+"""Old steps as chapters: Markdown rendered from the originals, and volumes that list chapters."""
+
+import hashlib
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+from reefline_rules.analysis.sizes import clip, slices
+from reefline_rules.analysis.tools import Act, arguments_of, file_name
+from reefline_rules.analysis.transcript import Entry, History, Turn
+from reefline_rules.conversation import Kind
+from reefline_rules.plan import Options, Original
+from reefline_rules.render import excerpts, markers
+
+# Bounds depend only on the steps before them, so a finished chapter keeps its id from one relief to the next.
+_MOST_STEPS, _MOST_BYTES, _LEAST_BYTES = 24, 80_000, 8_000
+_VOLUME = 8  # chapters in a volume, and volumes in a larger one
+_LISTED_FILES, _LISTED_CALLS = 5, 3
+_TOPIC_WORDS = 6
+_SPEAKERS = {Kind.USER: "User", Kind.SYSTEM: "System", Kind.PROSE: "Assistant", Kind.THINKING: "Assistant's reasoning"}
+
+
+@dataclass(eq=False)
+class Chapter:
+    steps: list[Turn]
+    request: str
+    """What a person said just before it, if anything."""
+    options: Options
+    parts: tuple["Chapter", ...] = ()
+    """A volume's chapters."""
+    level: int = 0
+
+    @cached_property
+    def id(self) -> str:
+        if self.parts:
+            content = " ".join(part.id for part in self.parts).encode()
+        else:
+            content = b"".join([entry.gist.digest for step in self.steps for entry in step.entries])
+        return markers.make_id(self.options, hashlib.sha256(self.span.encode() + content).digest())
+
+    @property
+    def span(self) -> str:
+        first, last = self.steps[0].number, self.steps[-1].number
+        return f"Step {first}" if first == last else f"Steps {first}-{last}"
+
+    @cached_property
+    def topic(self) -> str:
+        if not (words := re.findall(r"[^\W_]+", re.sub(r"<[^<>]*>?", " ", self.request))):
+            files = Counter(file_name(path) for entry in self._calls for path in entry.call.paths)
+            subjects = files or Counter(entry.call.label for entry in self._calls)
+            words = re.findall(r"[^\W_]+", " ".join(subject for subject, _ in subjects.most_common(2)))
+        return "-".join(list(dict.fromkeys(words))[:_TOPIC_WORDS]).lower()[:48].rstrip("-") or "conversation"
+
+    @cached_property
+    def _calls(self) -> list[Entry]:
+        if self.parts:
+            return [entry for part in self.parts for entry in part._calls]
+        return [entry for step in self.steps for entry in step.entries if entry.block.kind is Kind.CALL]
+
+    def heading(self) -> str:
+        """Its entry in an index: the files touched, and the last commands with their outcomes."""
+        read, changed, ran = Counter[str](), Counter[str](), dict[str, Entry]()
+        for entry in self._calls:
+            call = entry.call
+            if call.act in (Act.READ, Act.VIEW):
+                read.update(call.paths)
+            elif call.act in (Act.WRITE, Act.EDIT) and not entry.failed:
+                changed.update(call.paths)
+            elif call.act in (Act.SHELL, Act.OTHER, Act.WRITE, Act.EDIT):
+                ran.pop(call.label, None)
+                ran[call.label] = entry
+        lines = [f"## {self.span}: {self.topic} ({self.id})"]
+        for verb, paths in (("Changed", changed), ("Read", read)):
+            if names := list(dict.fromkeys(clip(file_name(path), 60) for path, _ in paths.most_common(40))):
+                lines.append(f"{verb}: {_some(names[:_LISTED_FILES], len(paths))}")
+        if last := [_outcome(entry) for entry in list(ran.values())[-_LISTED_CALLS:]]:
+            lines.append(f"Ran: {_some(last, len(ran))}")
+        return "\n".join(lines)
+
+    def originals(self) -> Iterator[Original]:
+        yield Original(self.id, "chapter", self.topic, self._markdown)
+        for part in self.parts:
+            yield from part.originals()
+        for step in () if self.parts else self.steps:
+            yield from (excerpts.original(e, self.options) for e in step.entries if e.block.kind is Kind.MEDIA)
+
+    def _markdown(self) -> str:
+        sections = [f"# {self.span}: {self.topic}", *(part.heading() for part in self.parts)]
+        for step in () if self.parts else self.steps:
+            sections += [f"## Step {step.number}", *filter(None, map(self._section, step.entries))]
+        return "\n\n".join(sections) + "\n"
+
+    def _section(self, entry: Entry) -> str:
+        block = entry.block
+        if block.kind is Kind.CALL:
+            arguments = (f"{name}:\n{_fenced(v)}" if "\n" in v else f"{name}: {v}" for name, v in arguments_of(block))
+            return "\n".join([f"### Call: {block.tool}", *arguments])
+        if block.kind is Kind.RESULT:
+            return f"### Output of {entry.call.label}{' (failed)' * entry.failed}\n{_fenced(block.text)}"
+        if block.kind is Kind.MEDIA:
+            return markers.medium(excerpts.id_of(entry, self.options))
+        return f"### {_SPEAKERS[block.kind]}\n{block.text}" if block.kind in _SPEAKERS and block.text else ""
+
+
+def chapters(history: History, last_step: int, options: Options, most: int) -> list[Chapter]:
+    """Steps 1 to `last_step` as at most `most` chapters and volumes. The oldest are bound into volumes first."""
+    shelf: list[Chapter] = []
+    first, size = 1, 0
+    for step in history.steps[1 : last_step + 1]:
+        size += sum([entry.gist.size for entry in step.entries])
+        full = size >= (_LEAST_BYTES if step.human else _MOST_BYTES) or step.number - first + 1 >= _MOST_STEPS
+        if full or step.number == last_step:
+            said = [entry.gist.words for entry in history.steps[first - 1].entries if entry.gist.words]
+            shelf.append(Chapter(history.steps[first : step.number + 1], said[-1] if said else "", options))
+            first, size = step.number + 1, 0
+    level = 0
+    while len(shelf) > most and (count := sum(chapter.level == level for chapter in shelf) // _VOLUME):
+        count = min(count, -(-(len(shelf) - most) // (_VOLUME - 1)))
+        bound = [_volume(shelf[n * _VOLUME : (n + 1) * _VOLUME], level + 1) for n in range(count)]
+        shelf, level = bound + shelf[count * _VOLUME :], level + 1
+    if (extra := len(shelf) - most) > 0:
+        shelf = [_volume(shelf[: extra + 1], level + 1), *shelf[extra + 1 :]]
+    return shelf
+
+
+def _volume(parts: list[Chapter], level: int) -> Chapter:
+    return Chapter([step for part in parts for step in part.steps], "", parts[0].options, tuple(parts), level)
+
+
+def _some(items: list[str], total: int) -> str:
+    return ", ".join(items) + (f" and {total - len(items)} more" if total > len(items) else "")
+
+
+def _outcome(entry: Entry) -> str:
+    what = entry.call.subject if entry.call.act is Act.SHELL else entry.call.label
+    return f"`{clip(what, 60)}`{' (failed)' * entry.failed}"
+
+
+def _fenced(text: str) -> str:
+    longest = max((len(run) for part in slices(text) for run in re.findall(r"```+", part)), default=2)
+    fence = "`" * (longest + 1)
+    return f"{fence}\n{text}\n{fence}"

@@ -1,0 +1,86 @@
+import asyncio
+import json
+import sys
+import time
+
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+from reefline.formats.record import Edit, Timings, Usage
+from reefline.journal.metrics import MAX_LABEL_VALUES, Metrics
+from tests.store.fixtures import record
+
+
+async def test_json_has_every_request_oldest_first_and_the_table_the_newest(store, cli):
+    await store.append([record(time=1000 - n, bytes_in=n) for n in range(60)])
+    rows = [json.loads(line) for line in (await cli("log", "--json"))[1].splitlines()]
+    assert [(row["status"], row["bytes_in"], row["bytes_out"]) for row in rows] == [(200, 59 - n, 0) for n in range(60)]
+    table = (await cli("log"))[1].decode().splitlines()
+    assert [line.split()[2] for line in table[1:]] == [row["id"][:8] for row in rows[-40:]]
+
+
+async def test_filters(store, cli):
+    await store.append(
+        [
+            record(id="a", time=time.time() - 7200, conversation="abc1", outcome="refused"),
+            record(id="b", conversation="abd2", model="n", caller="ann"),
+            record(id="c", conversation="abd2", outcome="relieved"),
+        ]
+    )
+    for words, ids in {
+        "--since 1h": "bc",
+        "--until 90m": "a",
+        "--since 2001-01-01 --model n": "b",
+        "--conversation abd": "bc",
+        "--conversation zzz": "",
+        "--outcome refused --outcome relieved": "ac",
+        "--caller ann": "b",
+        "-n 1": "c",
+        "-n 0": "",
+    }.items():
+        output = (await cli("log", "--json", *words.split()))[1]
+        assert "".join(json.loads(line)["id"] for line in output.splitlines()) == ids, words
+    assert b"abc1, abd2" in (await cli("log", "--conversation", "ab"))[2]
+    assert b"earlier than" in (await cli("log", "--since", "1h", "--until", "2h"))[2]
+
+
+@pytest.mark.parametrize("words", [["log"], ["log", "--json"], ["report"]])
+async def test_names_from_a_conversation_cannot_act_on_a_terminal(store, cli, monkeypatch, words):
+    hostile = "\x1b[2J\x9b\u202e\nforged"
+    await store.append([record(model=hostile, outcome="passed", reason=hostile, path=hostile, usage=Usage(1))])
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    output = (await cli(*words))[1].decode()
+    assert "forged" in output
+    assert [active for active in ("\x1b", "\x9b", "\u202e", "\nforged") if active in output] == []
+
+
+async def test_follow_prints_requests_as_they_end(store, settings):
+    await store.append([record(id="old")])
+    words = ["-m", "reefline", "log", "--json", "--follow", "--model", "m", "--state-dir", settings.state_dir]
+    process = await asyncio.create_subprocess_exec(sys.executable, *words, stdout=asyncio.subprocess.PIPE)
+    try:
+        async with asyncio.timeout(30):
+            assert json.loads(await process.stdout.readline())["id"] == "old"
+            await store.append([record(model="other"), record(id="slow", time=5)])
+            assert json.loads(await process.stdout.readline())["id"] == "slow"
+    finally:
+        process.kill()
+        await process.communicate()
+
+
+def test_metrics_add_up_and_clients_cannot_make_them_grow():
+    metrics = Metrics()
+    sizes = {"tokens_in": 100, "tokens_out": 40, "timings": Timings(prepare=3)}
+    metrics.observe(record(outcome="relieved", edits=[Edit("reef:1", "excerpt", "Read", 1, 70, 10)], **sizes))
+    metrics.observe(record(shadow=True, usage=Usage(100, 90), **sizes))
+    metrics.observe(record(counting=True, **sizes))
+    for number in range(500):
+        metrics.observe(record(model=f'"\n\ud800{number}', tokens_in=1))
+    families = text_string_to_metric_families(metrics.render().decode())
+    found = {(each.name, *each.labels.values()): each.value for family in families for each in family.samples}
+    assert found["reefline_tokens_total", "m", "received"] == 200
+    assert found["reefline_tokens_total", "m", "forwarded"] == 140
+    assert found["reefline_tokens_total", "other", "received"] == 501 - MAX_LABEL_VALUES
+    assert found["reefline_usage_tokens_total", "cached", "m"] == 90
+    assert found["reefline_edits_total", "excerpt"] == 1
+    assert [found["reefline_prepare_seconds_bucket", bound] for bound in ("0.0025", "0.005", "+Inf")] == [0, 3, 3]

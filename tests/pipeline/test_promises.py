@@ -1,0 +1,132 @@
+"""Transparent, stable, valid and recoverable, over conversations with forks, rewinds, retries and restarts."""
+
+import asyncio
+import json
+import random
+from contextlib import AsyncExitStack
+
+import pytest
+
+from reefline.testing.standin import DIALECTS, Agent, Call, Provider, Turn, coding_session
+from reefline.testing.standin.reading import read
+from tests.harness import journal, marker_ids, post, running_proxy
+
+ODD_TEXTS = (
+    "日本語の出力\n" * 400,
+    "x" * 9000,
+    "half \ud83d a pair\n" * 200,
+    '{"a":[1.10,1e999]}' * 300,
+    "",
+    "\r\n" * 900,
+)
+
+
+def generated(rng, turns):
+    session = coding_session(turns, rng.randrange(10_000))
+    for index in rng.sample(range(turns), turns // 6):
+        odd = Call("exec", {"input": f"run({rng.randrange(99)})"}, rng.choice(ODD_TEXTS))
+        session[index] = session[index]._replace(calls=(*session[index].calls, odd))
+    for index in rng.sample(range(1, turns), turns // 10):
+        session[index] = session[index]._replace(user=f"Please also mind point {rng.randrange(10**6)}.")
+    return session
+
+
+def spoken(parts):
+    """Everything that the model reads but thinking, which the provider may drop."""
+    return [(part.role, part.kind, part.text) for part in parts if part.kind != "thinking"]
+
+
+def in_order(wanted, among):
+    rest = iter(among)
+    return all(item in rest for item in wanted)
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("dialect", DIALECTS)
+async def test_the_promises_hold(dialect, seed, tmp_path):
+    rng = random.Random(f"{dialect}{seed}")
+    window = rng.choice((10_000, 16_000))
+    async with Provider(window=window) as provider, AsyncExitStack() as stack:
+
+        async def restart():
+            await stack.aclose()
+            proxy = running_proxy(upstream=provider.url, state_dir=str(tmp_path), window=window)
+            return await stack.enter_async_context(proxy)
+
+        server = await restart()
+        agents = [Agent(dialect, generated(rng, 90), stream=bool(seed % 2))]
+        earlier = []  # what was received and what was forwarded, with the request's outcome
+        for _ in range(130):
+            agent, move = rng.choice([agents[0], *agents[-2:]]), rng.random()
+            if move < 0.04:
+                server = await restart()
+            elif move < 0.10 and agent.turn > 2:
+                onward = generated(rng, 60)[1:] if move < 0.07 else None
+                at = rng.randrange(1, agent.turn)
+                agents.append(
+                    agent := agent.fork(at, onward and [agent.turns[at], *with_users(agent.turns[at], onward)])
+                )
+            elif move < 0.16 and agent.turn:
+                agent = agent.fork(agent.turn - 1)  # a retry
+            if agent.turn >= len(agent.turns):
+                continue
+            agent.url, body = server.url, agent.body(agent.turn)
+            assert (await agent.step()).error == ""
+            await server.pipeline.drain()
+            got, record = provider.requests[-1], await server.store.latest()
+            received, forwarded = spoken(read(dialect, json.loads(body))), spoken(got.parts)
+            past = [(was, sent, outcome) for was, sent, outcome in earlier if received[: len(was)] == was]
+
+            if record.outcome != "relieved" and "relieved" not in [outcome for _, _, outcome in past]:
+                assert got.body == body, "transparent"
+            if past and record.outcome != "relieved":
+                reliefs = [entry for entry in past if entry[2] == "relieved"] or past
+                _, sent, _ = max(reversed(reliefs), key=lambda entry: len(entry[0]))
+                assert forwarded[: len(sent)] == sent, "stable"
+            written = [part for part in received if part[0] != "model" and part[1] != "result"]
+            assert in_order(written, forwarded), "valid"
+            results = {text for _, kind, text in received if kind == "result"}
+            for _, kind, text in forwarded:
+                assert kind != "result" or text in results or marker_ids(text), "every cut is marked"
+            for id in marker_ids(got.text):
+                original = await server.store.original(id)
+                assert original.kind == "chapter" or original.text in results, "recoverable"
+            earlier.append((received, forwarded, record.outcome))
+
+        assert provider.invalid == provider.overflows == 0
+        outcomes = [record.outcome for record in await journal(server)]
+        assert outcomes.count("relieved") >= 2 and "failed" not in outcomes
+
+
+def with_users(before, turns):
+    """A turn that follows one with no calls needs the user to speak."""
+    first = turns[0] if before.calls else turns[0]._replace(user="Go on.")
+    return [first, *turns[1:]]
+
+
+@pytest.mark.parametrize("dialect", DIALECTS)
+async def test_the_same_request_gets_the_same_bytes_after_a_restart_and_from_a_rival(provider, proxy, http, dialect):
+    agents = [Agent(dialect, coding_session(61), (await proxy(window=12_000)).url) for _ in range(3)]
+    body = agents[0].body(60)
+    await asyncio.gather(*(post(http, agent, body) for agent in (agents[0], agents[0], agents[1])))
+    await post(http, agents[2], body)
+    assert len({got.body for got in provider.requests}) == 1
+    assert len(provider.requests[0].body) < len(body) / 2
+
+
+async def test_three_thousand_turns_fit_32000_tokens_and_an_early_fact_comes_back(provider, proxy, command):
+    provider.window, server = 32_000, await proxy(window=32_000)
+    turns = coding_session(3000)
+    notes = "\n".join(f"note {n}: nothing of interest here" for n in range(150))
+    fact = Call(
+        "Bash", {"command": "cat notes"}, notes.replace("note 77: nothing", "note 77: the harbour code is plum")
+    )
+    turns[5] = Turn("Reading the notes.", (fact,))
+    exchanges = await Agent("chat", turns, server.url).play(every=150)
+    assert [exchange.error for exchange in exchanges] == [""] * 21 and provider.overflows == 0
+    last = provider.requests[-1]
+    assert all(turn.user in last.text for turn in turns) and "harbour code" not in last.text
+    for id in sorted(marker_ids(last.text), key=last.text.index):
+        if "the harbour code is plum" in (await command("recall", id, "--search", "harbour code"))[1]:
+            return
+    pytest.fail("no id in the request leads to the fact")
