@@ -22,7 +22,7 @@ _SPEAKERS = {
 }
 
 
-class Transcript(NamedTuple):
+class Sample(NamedTuple):
     name: str
     messages: list[Message]
 
@@ -34,11 +34,11 @@ class Transcript(NamedTuple):
                 yield numbers[0], numbers[-1] + 1
 
 
-def load(folder: Path) -> list[Transcript]:
+def load(folder: Path) -> list[Sample]:
     paths = sorted([*folder.glob("*.json"), *folder.glob("*.json.zst")])
     if not paths:
         raise SystemExit(f"{folder} holds no .json or .json.zst transcripts")
-    return [Transcript(path.name.partition(".")[0], _messages(path)) for path in paths]
+    return [Sample(path.name.partition(".")[0], _messages(path)) for path in paths]
 
 
 def _messages(path: Path) -> list[Message]:

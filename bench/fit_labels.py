@@ -5,11 +5,11 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from bench.fit_corpus import Transcript
-from reefline_rules.analysis.blocks import WORK, Analyst
+from bench.fit_corpus import Sample
+from reefline_rules.analysis.blocks import WORK, BlockCache
 from reefline_rules.analysis.names import names_in
 from reefline_rules.analysis.tools import call_texts
-from reefline_rules.analysis.transcript import History, Turn
+from reefline_rules.analysis.transcript import Step, Transcript
 from reefline_rules.conversation import Block, Kind
 from reefline_rules.ladder.facts import find_facts
 from reefline_rules.ladder.filling import work_since
@@ -47,17 +47,17 @@ def _column() -> tuple[list[int], list[int]]:
     return [], []
 
 
-def collect(transcripts: Sequence[Transcript]) -> tuple[Rows, Rows]:
+def collect(transcripts: Sequence[Sample]) -> tuple[Rows, Rows]:
     """Rows for lines, and rows for names."""
-    lines, names, analyst = Rows(), Rows(), Analyst(100_000_000)
+    lines, names, analyst = Rows(), Rows(), BlockCache(100_000_000)
     for transcript in transcripts:
-        whole, dice = History(transcript.messages, analyst), random.Random(transcript.name)
+        whole, dice = Transcript(transcript.messages, analyst), random.Random(transcript.name)
         for step in _moments(whole):
-            _add_moment(whole, step, History(transcript.messages[: step.start], analyst), lines, names, dice)
+            _add_moment(whole, step, Transcript(transcript.messages[: step.start], analyst), lines, names, dice)
     return lines, names
 
 
-def next_uses(whole: History, first: int, shown: Shown, known: Shown) -> dict[int | str, float]:
+def next_uses(whole: Transcript, first: int, shown: Shown, known: Shown) -> dict[int | str, float]:
     """The known lines and names that the model writes from step `first` on, before anything shows them again."""
     seen: set[int | str] = {*shown.lines, *shown.names}
     uses: dict[int | str, float] = {}
@@ -83,7 +83,7 @@ def _replaced(call: Block) -> list[int | str]:
     return [*(hash(line.strip()) for line in lines), *names_in("\n".join(lines))]
 
 
-def shown_and_known(history: History) -> tuple[Shown, Shown]:
+def shown_and_known(history: Transcript) -> tuple[Shown, Shown]:
     """What the pins keep in view, and what the whole history holds."""
     pinned, shown, known = find_pins(history, Options()), Shown(), Shown()
     held = pinned.steps()
@@ -94,7 +94,7 @@ def shown_and_known(history: History) -> tuple[Shown, Shown]:
     return shown, known
 
 
-def _moments(whole: History) -> Iterator[Turn]:
+def _moments(whole: Transcript) -> Iterator[Step]:
     due, passed = FIRST, 0
     for step in whole.steps:
         if passed >= due:
@@ -103,7 +103,9 @@ def _moments(whole: History) -> Iterator[Turn]:
         passed += step.tokens
 
 
-def _add_moment(whole: History, step: Turn, history: History, lines: Rows, names: Rows, dice: random.Random) -> None:
+def _add_moment(
+    whole: Transcript, step: Step, history: Transcript, lines: Rows, names: Rows, dice: random.Random
+) -> None:
     shown, known = shown_and_known(history)
     uses, entries = next_uses(whole, step.number, shown, known), work_since(history, 0)
     evidence, facts = Evidence(history, entries), find_facts(history, 0)

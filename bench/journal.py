@@ -19,7 +19,7 @@ from reefline.formats.record import Edit, Record, Timings, Usage
 from reefline.recall import Wanted, recall
 from reefline.server.dashboard import views
 from reefline.settings import Settings
-from reefline.store import Archived, Claim, Store, opened
+from reefline.store import Archived, PlanBinding, Store, opened
 
 MODELS = ("claude-sonnet-4-5", "claude-haiku-4-5", "gpt-5", "gemini-2.5-pro")
 DAYS = 30
@@ -85,7 +85,7 @@ async def measure(settings: Settings, count: int, turns: int) -> None:
         latest = await store.latest(["relieved"]) or await store.latest()
         assert latest
         for depth in range(0, 2000, 40):
-            await store.claim("family", Claim(depth, bytes(32), 0, "plan"))
+            await store.claim("family", PlanBinding(depth, bytes(32), 0, "plan"))
         await show("claims", lambda: store.claims("family", 1950, 2000), 2001)
         ids = [f"reef:{number:016x}" for number in range(3001)]
         originals = [Archived(id, "result", "Read", f"line of {id}\n" * 150) for id in ids[1:]]

@@ -52,7 +52,7 @@ async def consulting(folder, bare):
     judge = Judge(Settings(judge="laya", judge_model=str(folder)), None)
     began = time.perf_counter()
     try:
-        status = await judge.settled()
+        status = await judge.wait_until_ready()
         print(f"{status.kind} was {status.state} after {time.perf_counter() - began:.1f} s")
         _, report = await judge.consult([candidate(str(n), excerpt="x" * room, **parts) for n in range(64)])
     finally:

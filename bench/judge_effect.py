@@ -10,11 +10,11 @@ from collections.abc import Callable
 from pathlib import Path
 
 from bench import fit_corpus
-from bench.fit_corpus import Transcript
+from bench.fit_corpus import Sample
 from bench.fit_labels import next_uses, shown_and_known
 from bench.rig import show
-from reefline_rules.analysis.blocks import Analyst
-from reefline_rules.analysis.transcript import History
+from reefline_rules.analysis.blocks import BlockCache
+from reefline_rules.analysis.transcript import Transcript
 from reefline_rules.conversation import Message
 from reefline_rules.hindsight import count_losses
 from reefline_rules.plan import Budget, Options
@@ -23,13 +23,13 @@ from reefline_rules.view import apply
 
 TRIGGER, BUDGET = 48_000, Budget(target=33_000, limit=60_000)
 USED_LINES = 3  # a result counts as used if the model goes on to quote this many of its lines
-PLANNER, ANALYST = Planner(), Analyst(100_000_000)
+PLANNER, ANALYST = Planner(), BlockCache(100_000_000)
 Judge = Callable[[bool], float]
 """From whether a result will really be used, to the chance of keep."""
 
 
-def verdicts(transcript: Transcript, depth: int, judge: Judge) -> dict[str, float]:
-    whole, past = History(transcript.messages, ANALYST), History(transcript.messages[:depth], ANALYST)
+def verdicts(transcript: Sample, depth: int, judge: Judge) -> dict[str, float]:
+    whole, past = Transcript(transcript.messages, ANALYST), Transcript(transcript.messages[:depth], ANALYST)
     uses = next_uses(whole, len(past.steps), *shown_and_known(past)).keys()
     used = {entry.at for entry in past.results if len(uses & past.read(entry).lines) >= USED_LINES}
     return {each.key: judge(each.at in used) for each in PLANNER.candidates(past.messages, Options())}
@@ -39,7 +39,7 @@ def size(messages: list[Message]) -> int:
     return sum(block.tokens for message in messages for block in message.blocks)
 
 
-def play(transcript: Transcript, judge: Judge | None) -> Counter[str]:
+def play(transcript: Sample, judge: Judge | None) -> Counter[str]:
     totals, shortened, depth = Counter[str](), list[Message](), 0
     for start, end in transcript.answers():
         history = transcript.messages[:start]

@@ -21,14 +21,14 @@ from reefline.tape.offline import Canned, Sink
 from reefline.testing.standin import Agent, Call, Turn, replies
 from reefline.testing.standin.forms import FORMS
 from reefline.transport.routes import Route
-from reefline.transport.types import Head, Reply, Request, Witness
-from reefline.wire.body import Histories
+from reefline.transport.types import Head, ReplayHook, Reply, Request
+from reefline.wire.body import BodyReader
 from reefline.wire.dialects import DIALECTS
 from reefline.wire.json_spans import OverLimit, Unreadable
-from reefline.wire.messages import Entries
+from reefline.wire.messages import MessageCache
 from reefline.wire.overflow import read_overflow
-from reefline.wire.reply_reader import Watcher
-from reefline.wire.tokens import Vocabulary
+from reefline.wire.reply_reader import ReplyReader
+from reefline.wire.tokens import TokenizerLoader
 from reefline_rules.render.markers import MARKER_ID
 
 NAMES = tuple(DIALECTS)
@@ -89,24 +89,24 @@ def history(data: bytes) -> None:
     choices = Choices(data)
     name = choices.of(NAMES)
     document = _body(name) | choices.of(({}, {"tools": [{"name": "run"}], "stream": True}))
-    bodies = [encoded(document), *(scratched(encoded(damaged(document, choices)), choices) for _ in range(2))]
+    samples = [encoded(document), *(scratched(encoded(damaged(document, choices)), choices) for _ in range(2))]
 
-    async def read(histories: Histories, body: bytes) -> object:
+    async def read(bodies: BodyReader, body: bytes) -> object:
         try:
-            found = await histories.read(DIALECTS[name], "", body)
+            found = await bodies.read(DIALECTS[name], "", body)
         except (Unreadable, OverLimit):
             return None
         return found.fields, found.links, {field: entry.digest for field, entry in found.preamble.items()}
 
     async def compare() -> None:
-        histories = Histories(Entries())
-        for body in bodies:
-            assert await read(histories, body) == await read(Histories(Entries()), body)
+        bodies = BodyReader(MessageCache())
+        for body in samples:
+            assert await read(bodies, body) == await read(BodyReader(MessageCache()), body)
 
     asyncio.run(compare())
 
 
-class _Records(Witness):
+class _Records(ReplayHook):
     def __init__(self) -> None:
         self.records: list[Record] = []
 
@@ -119,7 +119,7 @@ def pipeline(data: bytes) -> None:
     choices = Choices(data)
     name, window = choices.of(NAMES), choices.of((1500, 1000, 2200, 600))
     body = scratched(encoded(damaged(_body(name), choices)), choices)
-    sent, witness = list[bytes](), _Records()
+    sent, hook = list[bytes](), _Records()
 
     async def send(request: Request) -> Reply:
         sent.append(request.body)
@@ -129,9 +129,9 @@ def pipeline(data: bytes) -> None:
         request = Request("POST", Route("upstream", ""), Agent(name, []).path, CIMultiDict(), body)
         async with opened(settings) as store, aiohttp.ClientSession() as session:
             windows = Windows(settings, store, session)
-            proxy = Pipeline(settings, store, windows, Judge(settings, store, True), Vocabulary())
+            proxy = Pipeline(settings, store, windows, Judge(settings, store, True), TokenizerLoader())
             for _ in range(2):
-                await proxy.handle(request, send, Sink(), witness)
+                await proxy.handle(request, send, Sink(), hook)
             await proxy.close()
             await windows.close()
             assert len(await store.newest(Query(), 9)) == 2
@@ -140,7 +140,7 @@ def pipeline(data: bytes) -> None:
 
     with tempfile.TemporaryDirectory() as folder:
         asyncio.run(run(Settings(window=window, judge="off", state_dir=folder, replay="no discovery")))
-    assert not (failures := [record.reason for record in witness.records if record.outcome == "failed"]), failures[0]
+    assert not (failures := [record.reason for record in hook.records if record.outcome == "failed"]), failures[0]
     assert len(set(sent)) <= 1
     if sent and sent[0] != body:
         json.loads(sent[0].decode(errors="replace"), parse_int=str)
@@ -159,7 +159,7 @@ def events(data: bytes) -> None:
 
     def watch(encoding: str, wire: bytes, size: int) -> object:
         kind = "text/event-stream" if streamed else "application/json"
-        watcher = Watcher(
+        watcher = ReplyReader(
             DIALECTS[name], Head(status, CIMultiDict({"Content-Type": kind, "Content-Encoding": encoding}))
         )
         for start in range(0, len(wire), size):

@@ -13,7 +13,7 @@ class StoreError(ReeflineError):
     """The state folder or the shared store could not be read or written."""
 
 
-def whereabouts(error: BaseException) -> str:
+def error_location(error: BaseException) -> str:
     """Names an unexpected error by its type and place. Its message may quote a conversation or a credential."""
     trace = error.__traceback__
     while trace and trace.tb_next:

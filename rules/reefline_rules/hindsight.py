@@ -9,7 +9,7 @@ from reefline_rules.analysis.names import words_in
 from reefline_rules.analysis.passages import SHORTEST_LINE
 from reefline_rules.analysis.sizes import slices
 from reefline_rules.analysis.tools import Act, call_texts, read_call
-from reefline_rules.analysis.transcript import History
+from reefline_rules.analysis.transcript import Transcript
 from reefline_rules.conversation import Block, Kind, Message, Role
 from reefline_rules.plan import Plan, Regret
 from reefline_rules.render.markers import FACTS, MARKER_ID
@@ -21,21 +21,21 @@ _READABLE: WeakKeyDictionary[Message, str] = WeakKeyDictionary()
 class Hindsight:
     """Repeating a call counts only if nothing was changed in between, and only once."""
 
-    def __init__(self, history: History, plan: Plan) -> None:
-        end = len(history.messages)
+    def __init__(self, transcript: Transcript, plan: Plan) -> None:
+        end = len(transcript.messages)
         for from_model in (False, True):
-            while end > plan.reach and (history.messages[end - 1].role is Role.MODEL) is from_model:
+            while end > plan.reach and (transcript.messages[end - 1].role is Role.MODEL) is from_model:
                 end -= 1
         self._reasons = {cut.id: cut.reason for cut in plan.cuts}
         self._hidden: dict[bytes, tuple[str, tuple[str, ...]]] = {}
         cuts = {cut.at: cut.reason for cut in plan.cuts if cut.reason not in FACTS}
         folded = {number for fold in plan.folds for number in range(fold.start, fold.end)}
-        for entry in takewhile(lambda entry: entry.at.message < end, history.entries):
+        for entry in takewhile(lambda entry: entry.at.message < end, transcript.entries):
             call = entry.call
             if entry.block.kind is Kind.CALL:
                 self._hidden.pop(call.signature, None)
                 self._note_change(call.act, call.paths)
-            elif entry.block.kind is Kind.RESULT and entry.asker:
+            elif entry.block.kind is Kind.RESULT and entry.call_block:
                 reason = _CHAPTER if entry.at.message in folded else cuts.get(entry.at)
                 if reason and call.act not in (Act.WRITE, Act.EDIT, Act.TODO):
                     self._hidden[call.signature] = reason, call.paths if call.act in (Act.READ, Act.VIEW) else ()
@@ -70,10 +70,10 @@ class Losses(NamedTuple):
     lines: int
 
 
-def count_losses(history: Sequence[Message], sent: Sequence[Message], answer: Sequence[Message]) -> Losses:
+def count_losses(transcript: Sequence[Message], sent: Sequence[Message], answer: Sequence[Message]) -> Losses:
     """The names and whole lines in the model's answer that the history held and the request, as sent, did not."""
     present = set(sent)
-    missing = [message for message in history if message not in present]
+    missing = [message for message in transcript if message not in present]
     if not missing:
         return Losses(0, 0)
     used, shown = _text(answer), _text(sent)

@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Mapping
 
-from reefline_rules.analysis.transcript import Entry, History
+from reefline_rules.analysis.transcript import PlacedBlock, Transcript
 from reefline_rules.conversation import Kind
 from reefline_rules.ladder.facts import find_facts
 from reefline_rules.ladder.pins import can_excerpt, find_pins
@@ -14,11 +14,11 @@ _PART = 4000  # characters of each part; the judge redacts these and then cuts t
 _LATER_BLOCKS = 6
 
 
-def candidates(history: History, options: Options, limit: int) -> list[Candidate]:
-    horizon = history.horizon(_REACH)
-    settled = find_pins(history, options).results.keys() | find_facts(history, len(history.steps)).keys()
-    open_ones = [e for e in history.results if e.step >= horizon and e not in settled and can_excerpt(e)]
-    request = history.request()
+def candidates(transcript: Transcript, options: Options, limit: int) -> list[Candidate]:
+    horizon = transcript.horizon(_REACH)
+    settled = find_pins(transcript, options).results.keys() | find_facts(transcript, len(transcript.steps)).keys()
+    open_ones = [e for e in transcript.results if e.step >= horizon and e not in settled and can_excerpt(e)]
+    request = transcript.request()
     task = _ends(request.block.text) if request else ""
     return [
         Candidate(
@@ -26,23 +26,23 @@ def candidates(history: History, options: Options, limit: int) -> list[Candidate
             entry.at,
             entry.block.tokens,
             task,
-            f"{entry.call.tool} {_ends(entry.asker.block.text) if entry.asker else ''}",
-            _ends(entry.block.text[: entry.gist.end]),
-            _after(history, entry),
+            f"{entry.call.tool} {_ends(entry.call_block.block.text) if entry.call_block else ''}",
+            _ends(entry.block.text[: entry.info.end]),
+            _after(transcript, entry),
         )
         for entry in sorted(open_ones, key=lambda entry: -entry.block.tokens)[:limit]
     ]
 
 
-def verdicts_by_entry(history: History, verdicts: Mapping[str, float]) -> dict[Entry, float]:
-    request = history.request()
-    keys = ((entry, _key(entry, request)) for entry in history.results if verdicts)
+def verdicts_by_entry(transcript: Transcript, verdicts: Mapping[str, float]) -> dict[PlacedBlock, float]:
+    request = transcript.request()
+    keys = ((entry, _key(entry, request)) for entry in transcript.results if verdicts)
     return {entry: verdicts[key] for entry, key in keys if key in verdicts}
 
 
-def _key(entry: Entry, request: Entry | None) -> str:
-    task = request.gist.digest if request else b""
-    return hashlib.sha256(entry.gist.digest + entry.call.signature + task).hexdigest()[:32]
+def _key(entry: PlacedBlock, request: PlacedBlock | None) -> str:
+    task = request.info.digest if request else b""
+    return hashlib.sha256(entry.info.digest + entry.call.signature + task).hexdigest()[:32]
 
 
 def _ends(text: str) -> str:
@@ -53,13 +53,13 @@ def _ends(text: str) -> str:
     return f"{head[0] if head[1:] else ''}\n[...]\n{tail[1] if tail[1:] else ''}"
 
 
-def _after(history: History, entry: Entry) -> str:
+def _after(transcript: Transcript, entry: PlacedBlock) -> str:
     """What the model said and did just after this result, and most lately."""
-    later = history.steps[entry.step + 1 :]
+    later = transcript.steps[entry.step + 1 :]
     steps = later if len(later) <= _LATER_BLOCKS else later[: _LATER_BLOCKS // 2] + later[-_LATER_BLOCKS // 2 :]
     acts = (e for step in steps for e in step.entries if e.block.kind in (Kind.PROSE, Kind.CALL))
     return _ends("\n".join(_ends(e.block.text) if e.block.kind is Kind.PROSE else _deed(e) for e in acts))
 
 
-def _deed(entry: Entry) -> str:
+def _deed(entry: PlacedBlock) -> str:
     return f"{entry.call.tool} {' '.join(entry.call.paths) or _ends(entry.block.text)}"

@@ -96,7 +96,7 @@ class Original:
 
 
 @dataclass(frozen=True, slots=True)
-class Step:
+class Rung:
     """One rung of the ladder: what it saved, and why it went no further."""
 
     name: str
@@ -111,7 +111,7 @@ class Relief:
     """Everything that can be reached from the plan's markers, through chapters too."""
     tokens: int
     """The planner's estimate of the messages under the plan."""
-    steps: tuple[Step, ...] = ()
+    steps: tuple[Rung, ...] = ()
     warnings: tuple[str, ...] = ()
 
 

@@ -4,14 +4,14 @@ from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 
 from reefline_rules import handoff, judging, view
-from reefline_rules.analysis.blocks import Analyst
-from reefline_rules.analysis.transcript import History
+from reefline_rules.analysis.blocks import BlockCache
+from reefline_rules.analysis.transcript import Transcript
 from reefline_rules.conversation import Message, Role
 from reefline_rules.hindsight import Hindsight
 from reefline_rules.ladder.climb import ARRIVAL, Ladder
 from reefline_rules.ladder.filling import fill
 from reefline_rules.ladder.pins import can_excerpt, find_pins
-from reefline_rules.plan import Brief, Budget, Candidate, Makeup, Options, Plan, Relief, Step
+from reefline_rules.plan import Brief, Budget, Candidate, Makeup, Options, Plan, Relief, Rung
 from reefline_rules.render import excerpts
 
 _ARRIVAL_EVIDENCE = 30_000  # tokens
@@ -21,16 +21,16 @@ class Planner:
     """Holds nothing but caches, so equal questions get equal answers. Use it from one thread at a time."""
 
     def __init__(self, cache_bytes: int = 96_000_000) -> None:
-        self._analyst = Analyst(cache_bytes)
-        self._last = History((), self._analyst)
+        self._cache = BlockCache(cache_bytes)
+        self._last = Transcript((), self._cache)
 
     def prepare(self, messages: Sequence[Message]) -> None:
         """Do ahead of time the part of a relief that depends on single messages. It costs only what is new."""
-        self._analyst.read_ahead(messages)
+        self._cache.read_ahead(messages)
 
     def candidates(self, messages: Sequence[Message], options: Options, limit: int = 64) -> list[Candidate]:
         """Old results for a judge to rank, largest first."""
-        return judging.candidates(self._history(messages), options, limit)
+        return judging.candidates(self._transcript(messages), options, limit)
 
     def relieve(
         self,
@@ -44,8 +44,8 @@ class Planner:
 
         Of the `previous` plan only the arrival floor's cuts matter: those results do not grow back while they are new.
         """
-        history = self._history(messages)
-        return Ladder(history, budget, options, previous).climb(judging.verdicts_by_entry(history, verdicts))
+        transcript = self._transcript(messages)
+        return Ladder(transcript, budget, options, previous).climb(judging.verdicts_by_entry(transcript, verdicts))
 
     def admit(self, messages: Sequence[Message], floor: int, options: Options, previous: Plan | None) -> Relief | None:
         """The previous plan, plus excerpts of the results over `floor` that the model has not seen yet.
@@ -57,38 +57,45 @@ class Planner:
         seen = max([seen, *(fold.end - 1 for fold in plan.folds)])
         if not any(block.tokens > floor for message in messages[seen + 1 :] for block in message.blocks):
             return None
-        history, cut_already = self._history(messages), {cut.at for cut in plan.cuts}
-        pins = find_pins(history, options).results
+        transcript, cut_already = self._transcript(messages), {cut.at for cut in plan.cuts}
+        pins = find_pins(transcript, options).results
         cuts, originals = [], []
-        for entry in history.results:
+        for entry in transcript.results:
             is_new = entry.at.message > seen and entry.at not in cut_already and pins.get(entry, "newest") == "newest"
             if not (is_new and entry.block.tokens > floor and can_excerpt(entry)):
                 continue
-            source = excerpts.in_place(history, entry)
-            if stub := excerpts.excerpted(history, source, ARRIVAL, options):
-                fill(history, history.horizon(_ARRIVAL_EVIDENCE), [source], (), floor * 0.95 - stub.tokens_after, {})
-                cuts.append(excerpts.excerpted(history, source, ARRIVAL, options) or stub)
+            source = excerpts.in_place(transcript, entry)
+            if stub := excerpts.excerpted(transcript, source, ARRIVAL, options):
+                fill(
+                    transcript,
+                    transcript.horizon(_ARRIVAL_EVIDENCE),
+                    [source],
+                    (),
+                    floor * 0.95 - stub.tokens_after,
+                    {},
+                )
+                cuts.append(excerpts.excerpted(transcript, source, ARRIVAL, options) or stub)
                 originals.append(excerpts.original(entry, options))
         if not cuts:
             return None
         plan = Plan(tuple(sorted((*plan.cuts, *cuts), key=lambda cut: cut.at)), plan.folds)
-        step = Step("arrival floor", Plan(tuple(cuts)).saved, "no other new result is over the floor")
-        return Relief(plan, tuple(originals), history.tokens - plan.saved, (step,))
+        step = Rung("arrival floor", Plan(tuple(cuts)).saved, "no other new result is over the floor")
+        return Relief(plan, tuple(originals), transcript.tokens - plan.saved, (step,))
 
     def makeup(self, messages: Sequence[Message], plan: Plan, options: Options) -> Makeup:
         """Where the tokens are under a plan, and the largest items by name. Messages are counted from 1."""
-        return view.makeup(self._history(messages), plan, options)
+        return view.makeup(self._transcript(messages), plan, options)
 
     def hindsight(self, messages: Sequence[Message], plan: Plan) -> Hindsight:
         """`messages` is the history that the plan was made for. It may go on by the turn that is yet to be judged."""
-        return Hindsight(self._history(messages), plan)
+        return Hindsight(self._transcript(messages), plan)
 
     def brief(self, messages: Sequence[Message], options: Options, tokens: int) -> Brief:
         """The opening turn, an index of about `tokens` at most, and the open request, which may be the opening turn."""
-        return handoff.brief(self._history(messages), options, tokens)
+        return handoff.brief(self._transcript(messages), options, tokens)
 
-    def _history(self, messages: Sequence[Message]) -> History:
+    def _transcript(self, messages: Sequence[Message]) -> Transcript:
         """Several questions in a row are about the same messages."""
         if (asked := tuple(messages)) != self._last.messages:
-            self._last = History(asked, self._analyst)
+            self._last = Transcript(asked, self._cache)
         return self._last

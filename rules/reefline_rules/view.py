@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from reefline_rules.analysis.transcript import Entry, History
+from reefline_rules.analysis.transcript import PlacedBlock, Transcript
 from reefline_rules.conversation import Block, Kind, Message, Role
 from reefline_rules.ladder.pins import find_pins
 from reefline_rules.plan import Item, Makeup, Options, Plan
@@ -39,22 +39,22 @@ def apply(messages: Sequence[Message], plan: Plan) -> list[Message]:
     return [message for group in edited for message in group]
 
 
-def makeup(history: History, plan: Plan, options: Options) -> Makeup:
-    messages, pinned = history.messages, find_pins(history, options).results
+def makeup(transcript: Transcript, plan: Plan, options: Options) -> Makeup:
+    messages, pinned = transcript.messages, find_pins(transcript, options).results
     cuts = {cut.at: cut.tokens_after for cut in plan.cuts}
     folded = {number for fold in plan.folds for number in range(fold.start, fold.end)}
     kept = {at for fold in plan.folds for at in fold.keep}
     sizes = {
         entry: cuts.get(entry.at, entry.block.tokens)
-        for entry in history.entries
+        for entry in transcript.entries
         if entry.at.message not in folded or entry.at in kept
     }
     system = sum(size for entry, size in sizes.items() if messages[entry.at.message].role is Role.SYSTEM)
     user = sum(size for e, size in sizes.items() if e.is_users and messages[e.at.message].role is not Role.SYSTEM)
     held = sum(size for entry, size in sizes.items() if entry in pinned)
     largest = tuple(Item(_name(e), sizes[e]) for e in sorted(sizes, key=lambda entry: -sizes[entry])[:_LARGEST])
-    return Makeup(system, user, held, history.tokens - plan.saved - system - user - held, largest)
+    return Makeup(system, user, held, transcript.tokens - plan.saved - system - user - held, largest)
 
 
-def _name(entry: Entry) -> str:
+def _name(entry: PlacedBlock) -> str:
     return f"{_NAMES[entry.block.kind].format(entry.call.label)} (message {entry.at.message + 1})"

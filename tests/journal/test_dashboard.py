@@ -5,7 +5,7 @@ from reefline.formats.plan import StoredPlan
 from reefline.formats.record import Diagnosis, Edit
 from reefline.store import Archived
 from reefline_rules.conversation import Address
-from reefline_rules.plan import Cut, Fold, Item, Plan, Step
+from reefline_rules.plan import Cut, Fold, Item, Plan, Rung
 from tests.journal.browser import chromium
 from tests.store.fixtures import record
 
@@ -30,7 +30,7 @@ async def filled(store):
         {"id": "first", "tokens_in": 500, "tokens_out": 500},
         {"id": "relief", "outcome": "relieved", "plan": "p", "edits": edits, "tokens_in": 900, "tokens_out": 340},
         {"id": "later", "outcome": "planned", "plan": "p", "tokens_in": 1000, "tokens_out": 440},
-        {"outcome": "refused", "diagnosis": diagnosis, "steps": [Step("facts", 0, "none")], "tokens_out": 1200},
+        {"outcome": "refused", "diagnosis": diagnosis, "steps": [Rung("facts", 0, "none")], "tokens_out": 1200},
     ]
     await store.append([record(conversation="bobs", caller="bob"), *(record(**SIZES | turn) for turn in turns)])
 

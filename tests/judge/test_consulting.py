@@ -69,7 +69,7 @@ async def test_answers_asked_ahead_are_ready_for_the_relief(scripted, judge_with
 async def test_answers_that_arrive_in_time_count(scripted, judge_with):
     scripted.reply = lambda state: asyncio.Event() if "<k3>" in state else 0.9
     judge = await judge_with(judge=scripted.url, judge_deadline=1)
-    await judge.settled()
+    await judge.wait_until_ready()
     answers, report = await judge.consult(many(4))
     assert (set(answers), report.outcome, report.skipped) == ({"k0", "k1", "k2"}, "partial", 1)
     await until(lambda: not scripted.open)
@@ -83,12 +83,12 @@ async def test_the_deadline_covers_readiness(scripted, judge_with):
     answers, report = await judge.consult(many(3))
     assert (answers, report.outcome, judge.status().state) == ({}, "not-ready", "loading")
     loaded.set()
-    assert (await judge.settled()).state == "ready"
+    assert (await judge.wait_until_ready()).state == "ready"
 
 
 async def test_a_hung_judge_is_waited_for_once_and_taken_back_when_it_answers(scripted, judge_with):
     judge = await judge_with(judge=scripted.url, judge_deadline=0.2)
-    await judge.settled()
+    await judge.wait_until_ready()
     awake = asyncio.Event()
     scripted.reply = scripted.ready = lambda *state: awake
     assert (await judge.consult(many(9)))[1].outcome == "deadline"

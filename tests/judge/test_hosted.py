@@ -62,11 +62,11 @@ async def test_an_outage_stops_the_questions_for_as_long_as_it_asks(scripted, ju
 
 async def test_only_the_judges_own_key_is_sent(scripted, judge_with, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "not-for-the-judge")
-    await (await judge_with(judge=scripted.url)).settled()
+    await (await judge_with(judge=scripted.url)).wait_until_ready()
     assert "Authorization" not in scripted.headers
     monkeypatch.setenv("MY_JUDGE", "its-own\r\n")
     judge = await judge_with(judge=scripted.url, judge_key_env="MY_JUDGE")
-    assert "its-own" not in repr(await judge.settled()) + judge.banner
+    assert "its-own" not in repr(await judge.wait_until_ready()) + judge.banner
     assert scripted.headers["Authorization"] == "Bearer its-own"
 
 

@@ -92,7 +92,7 @@ async def test_weights_download_in_the_background_with_progress(tiny, judge_with
         _, report = await judge.consult([candidate("k")])
         assert report.outcome == "not-ready" and "B of " in report.detail
         released.set()
-        status = await judge.settled()
+        status = await judge.wait_until_ready()
         assert status.state == "ready", status.detail
 
 

@@ -50,7 +50,7 @@ async def test_usage_that_is_far_too_low_is_not_believed(provider, proxy):
 async def test_an_unknown_window_is_not_guessed_and_is_logged_once(provider, proxy, caplog):
     server = await proxy()
     agent = Agent("chat", coding_session(60), server.url, model="a-model-of-my-own")
-    await server.windows.settled(Route("upstream", provider.url), "a-model-of-my-own", {}, 60)
+    await server.windows.wait_until_ready(Route("upstream", provider.url), "a-model-of-my-own", {}, 60)
     with caplog.at_level(logging.WARNING, "reefline"):
         await agent.play(every=10)
         records = await journal(server)

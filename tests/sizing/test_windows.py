@@ -29,7 +29,7 @@ class World:
         return windows
 
     async def window(self, windows, model=MODEL, headers=KEY):
-        return await windows.settled(self.route, model, headers, 30)
+        return await windows.wait_until_ready(self.route, model, headers, 30)
 
 
 @pytest.fixture
@@ -165,7 +165,7 @@ async def test_redirects_are_not_followed_and_failures_back_off(world):
 async def test_a_silent_server_is_waited_for_once(world):
     world.provider.hook = lambda got, request: asyncio.Event().wait()
     windows = world.start()
-    assert (await windows.settled(world.route, MODEL, {}, 0.01)).source == "catalogue"
+    assert (await windows.wait_until_ready(world.route, MODEL, {}, 0.01)).source == "catalogue"
     assert not windows.pending(world.route, MODEL)
 
 

@@ -1,6 +1,6 @@
 import asyncio
 
-from reefline.store import Archived, Claim
+from reefline.store import Archived, PlanBinding
 from tests.store.fixtures import record
 
 DAY = 86_400
@@ -12,14 +12,14 @@ def original(name, text="text"):
 
 async def test_claims_come_deepest_first_within_their_family_and_range(store):
     claims = [
-        Claim(4, b"\x00a b", 0, "p1"),
-        Claim(10, b"b", 2, "p2"),
-        Claim(10, b"b", 10, "p3"),
-        Claim(12, b"", 0, "p"),
+        PlanBinding(4, b"\x00a b", 0, "p1"),
+        PlanBinding(10, b"b", 2, "p2"),
+        PlanBinding(10, b"b", 10, "p3"),
+        PlanBinding(12, b"", 0, "p"),
     ]
     for claim in claims:
         assert await store.claim("f", claim) == claim.plan
-    await store.claim("other", Claim(5, b"a", 0, "p4"))
+    await store.claim("other", PlanBinding(5, b"a", 0, "p4"))
     assert await store.claims("f", 4, 10) == [claims[2], claims[1], claims[0]]
     assert await store.claims("f", 5, 9) == []
 
@@ -27,10 +27,10 @@ async def test_claims_come_deepest_first_within_their_family_and_range(store):
 async def test_the_first_of_racing_instances_wins_and_all_see_it(settings, opened):
     stores = [opened(settings) for _ in range(6)]
     assert await asyncio.gather(*(store.claims("f", 0, 9) for store in stores)) == [[]] * 6
-    won = await asyncio.gather(*(store.claim("f", Claim(3, b"k", 0, f"p{n}")) for n, store in enumerate(stores)))
+    won = await asyncio.gather(*(store.claim("f", PlanBinding(3, b"k", 0, f"p{n}")) for n, store in enumerate(stores)))
     assert len(set(won)) == 1
     for store in stores:
-        assert await store.claims("f", 0, 9) == [Claim(3, b"k", 0, won[0])]
+        assert await store.claims("f", 0, 9) == [PlanBinding(3, b"k", 0, won[0])]
 
 
 async def test_originals_come_back_exactly_from_another_instance(store, settings, opened):
@@ -78,7 +78,7 @@ async def test_a_counter_loses_no_step_between_instances(settings, opened):
 async def test_pruning_drops_an_unused_plan_with_its_claims_and_originals(store, wait):
     for name in ("idle", "busy"):
         await store.put_plan(name, b"x", [f"reef:{name}", "reef:both"], [original(name), original("both")])
-        await store.claim("f", Claim(1, name.encode(), 0, name))
+        await store.claim("f", PlanBinding(1, name.encode(), 0, name))
     wait(20 * DAY)
     await store.append([record(plan="busy")])
     wait(20 * DAY)

@@ -12,11 +12,11 @@ import pytest
 
 from reefline.errors import SettingsError, StoreError
 from reefline.settings import Settings
-from reefline.store import Archived, Claim, Query, open_store
+from reefline.store import Archived, PlanBinding, Query, open_store
 from tests.store.fixtures import record
 from tests.store.redis_server import RedisServer
 
-CLAIM = Claim(1, b"k", 0, "p")
+CLAIM = PlanBinding(1, b"k", 0, "p")
 CHAPTER = Archived("reef:00ff", "chapter", "../Fix the <login> bug: 認証\n", "# Fix\n")
 posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX modes, limits or signals")
 
@@ -155,7 +155,7 @@ async def test_a_locked_database_fails_writes_but_holds_up_no_read(embedded, fol
     await assert_working(embedded)
     with closing(sqlite3.connect(folder / "state.db")) as db:
         db.execute("BEGIN EXCLUSIVE")
-        write = asyncio.create_task(embedded.claim("f", Claim(2, b"k", 0, "q")))
+        write = asyncio.create_task(embedded.claim("f", PlanBinding(2, b"k", 0, "q")))
         await asyncio.sleep(0)
         assert await embedded.claims("f", 0, 9) == [CLAIM]
         assert not write.done()

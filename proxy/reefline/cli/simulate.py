@@ -69,11 +69,11 @@ async def _simulate(paths: list[Path], model: str | None, settings: Settings) ->
     from reefline.simulate import files
     from reefline.simulate.simulation import Simulation
     from reefline.store import opened
-    from reefline.wire.tokens import Vocabulary
+    from reefline.wire.tokens import TokenizerLoader
 
-    vocabulary, console, found = Vocabulary(), Console(stderr=True), files.find(paths)
+    tokenizers, console, found = TokenizerLoader(), Console(stderr=True), files.find(paths)
     if settings.tokenizer == "o200k":
-        vocabulary.load()
+        tokenizers.load()
     if "judge_deadline" not in settings.explicit:
         settings = msgspec.structs.replace(settings, judge_deadline=_PATIENT_S)
     columns = TextColumn("{task.description}", markup=False), BarColumn(), TimeRemainingColumn()
@@ -84,7 +84,7 @@ async def _simulate(paths: list[Path], model: str | None, settings: Settings) ->
         store = await stack.enter_async_context(opened(settings))  # only for a hosted judge's daily cap
         judge = Judge(settings, store, quiet=True, progress=lambda words: bar.update(task, description=words))
         stack.push_async_callback(judge.close)
-        status, ruler = await judge.settled(), await vocabulary.settled()
+        status, tokenizer = await judge.wait_until_ready(), await tokenizers.wait_until_ready()
         if status.state == "failed" and settings.judge != "auto":
             raise ReeflineError(f"the judge is not ready: {status.detail}")
         if status.state == "failed":
@@ -98,8 +98,8 @@ async def _simulate(paths: list[Path], model: str | None, settings: Settings) ->
                 step.model = model or step.model
             passes = 3 if ready else 2
             bar.reset(task, total=passes * len(source.steps), description=printable(Path(source.name).name)[-48:])
-            results.append(await Simulation(source, settings, ruler, partial(bar.advance, task)).run(ready))
-    return results, left_out, ruler.unit
+            results.append(await Simulation(source, settings, tokenizer, partial(bar.advance, task)).run(ready))
+    return results, left_out, tokenizer.unit
 
 
 def _describe(result: "Result") -> str:

@@ -7,7 +7,7 @@ from typing import Literal
 
 from msgspec import Struct, field
 
-from reefline_rules.plan import Item, Regret, Step
+from reefline_rules.plan import Item, Regret, Rung
 
 RECORD_VERSION = 1
 
@@ -110,7 +110,7 @@ class Record(Struct, kw_only=True):
     cache_miss: CacheMiss = ""
     plan: str = ""
     edits: list[Edit] = []  # the whole plan's, on the request that made it
-    steps: list[Step] = []
+    steps: list[Rung] = []
     judge: Consultation | None = None
     overflows: int = 0  # size refusals from the provider; they were recovered unless the outcome is `refused`
     thinking: Literal["", "drop_block", "removed", "client"] = ""  # how invalidated thinking was dealt with

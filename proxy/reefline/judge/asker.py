@@ -87,7 +87,7 @@ class Asker:
         late, asked_at = False, float("inf")
         try:
             async with asyncio.timeout(self._deadline):
-                await supervisor.settled.wait()
+                await supervisor.started.wait()
                 if supervisor.state == "ready" and not (self._cap and not self._cap.left):
                     asked_at = time.monotonic()
                     with self._asking(new) as questions:

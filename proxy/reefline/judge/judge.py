@@ -73,11 +73,11 @@ class Judge:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
 
-    async def settled(self) -> JudgeStatus:
+    async def wait_until_ready(self) -> JudgeStatus:
         """Wait, with no deadline, until the judge has loaded or failed."""
         await self.start()
         if self._asker:
-            await self._asker.supervisor.settled.wait()
+            await self._asker.supervisor.started.wait()
         return self.status()
 
     def status(self) -> JudgeStatus:
@@ -125,7 +125,7 @@ async def probe(settings: Settings, store: Store, progress: Callable[[str], None
     """Run the readiness check, loading local Laya first. With no judge, `ok` is false and `kind` is `off`."""
     judge = Judge(settings, store, quiet=True, progress=progress)
     try:
-        status = await judge.settled()
+        status = await judge.wait_until_ready()
     finally:
         await judge.close()
     return Probe(status.state == "ready", status.kind, status.detail, status.latency_ms)

@@ -30,7 +30,7 @@ class Supervisor:
         self.state: State = "loading"
         self.detail = ""
         self.latency_ms: float | None = None
-        self.settled = asyncio.Event()
+        self.started = asyncio.Event()
         """Set once the first load has ended, either way."""
         self.ready = asyncio.Event()
         self.wanted = asyncio.Event()
@@ -76,7 +76,7 @@ class Supervisor:
         if isinstance(error, Unavailable):
             self._retry_at = max(self._retry_at, time.monotonic() + error.retry_after)
         self.ready.clear()
-        self.settled.set()
+        self.started.set()
         if self.down and not self.down.done():
             self.down.set_result(None)
 
@@ -92,7 +92,7 @@ class Supervisor:
             self._client, self._strikes = client, 0
             self.down = asyncio.get_running_loop().create_future()
             self.ready.set()
-            self.settled.set()
+            self.started.set()
             self._say(logging.INFO, f"Judge: ready, and answered in {client.latency_ms:.0f} ms")
             await asyncio.wait([self.down])
             await self._rest()

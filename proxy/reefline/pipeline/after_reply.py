@@ -42,7 +42,7 @@ class Aftermath:
         if seen and record.usage and record.usage.input * _MOST_BYTES_PER_TOKEN > seen.size:
             # The next request may come before this one has been counted.
             seen.anchor = Anchor(record.model, Count("", 0, seen.size), record.usage.input)
-        turn.ruler = turn.ruler or turn.vocabulary.ruler
+        turn.tokenizer = turn.tokenizer or turn.tokenizers.tokenizer
         if not record.diagnosis:
             await self.size_up(turn, of_bytes=False)
         if seen:
@@ -50,7 +50,7 @@ class Aftermath:
             if record.usage:
                 count = await turn.count(sent)
                 record.counted_in, record.counted, _ = count
-                seen.anchor = turn.gauge.learn(record.model, turn.anchor, count, record.usage.input)
+                seen.anchor = turn.estimator.learn(record.model, turn.anchor, count, record.usage.input)
                 if seen.anchor and seen.anchor is not turn.anchor:
                     seen.tokens = seen.anchor.reported
                     self._windows.accepted(turn.request.route, record.model, seen.tokens)

@@ -20,43 +20,43 @@ from reefline.pipeline.relief import Reliever
 from reefline.plans import thinking
 from reefline.plans.lookup import Draft, Plans, matches
 from reefline.settings import Settings
-from reefline.sizing.pressure import Anchor, Gauge, Seen
+from reefline.sizing.pressure import Anchor, PreviousRequest, TokenEstimator
 from reefline.sizing.windows import Windows
 from reefline.store.base import Store
-from reefline.transport.types import Client, Request, Send, UpstreamError, Witness, record_of
+from reefline.transport.types import Client, ReplayHook, Request, Send, UpstreamError, record_of
 from reefline.wire.agent_signs import conversation_of, is_subagent
-from reefline.wire.body import Histories, History
+from reefline.wire.body import BodyReader, RequestBody
 from reefline.wire.compression import inflate, is_plain, readable_offer
 from reefline.wire.dialects import Endpoint, endpoint_of
 from reefline.wire.json_spans import OverLimit, Unreadable
-from reefline.wire.messages import Entries
+from reefline.wire.messages import MessageCache
 from reefline.wire.overflow import Overflow
-from reefline.wire.tokens import Vocabulary
+from reefline.wire.tokens import TokenizerLoader
 
 _RETRY_SHARES = (0.6, 0.45, 0.3, 0.2)
 """After each refusal for size, the most that the next attempt aims at, as a share of the last."""
 _SIZEABLE_BYTES = 8192
 _DISCOVERY_WAIT_S = 1.0
-_NOBODY = Witness()
+_NOBODY = ReplayHook()
 
 
 class Pipeline:
     def __init__(
-        self, settings: Settings, store: Store, windows: Windows, judge: Judge, vocabulary: Vocabulary
+        self, settings: Settings, store: Store, windows: Windows, judge: Judge, tokenizers: TokenizerLoader
     ) -> None:
-        self._settings, self._windows, self._vocabulary = settings, windows, vocabulary
-        entries = Entries()
-        self._histories, self._gauge = Histories(entries), Gauge()
+        self._settings, self._windows, self._tokenizers = settings, windows, tokenizers
+        entries = MessageCache()
+        self._bodies, self._estimator = BodyReader(entries), TokenEstimator()
         self._openings = Openings(settings)
         self._plans = Plans(store, entries, settings.shadow)
         self._reliever = Reliever(store, self._plans, judge)
-        self.briefs = Briefs(settings, store, self._plans, self._reliever, self._histories, vocabulary)
+        self.briefs = Briefs(settings, store, self._plans, self._reliever, self._bodies, tokenizers)
         self._aftermath = Aftermath(self._reliever, windows, judge, self.briefs)
         self.journal = Journal(store)
         self._settling: set[asyncio.Task[None]] = set()
 
-    async def handle(self, request: Request, send: Send, client: Client, witness: Witness = _NOBODY) -> None:
-        record = record_of(request, witness.saw("time", time.time()))
+    async def handle(self, request: Request, send: Send, client: Client, hook: ReplayHook = _NOBODY) -> None:
+        record = record_of(request, hook.record_or_replay("time", time.time()))
         endpoint = endpoint_of(request.path) if request.method == "POST" else None
         relay, turn = Relay(send, client, record, endpoint), None
         unread = endpoint if request in self._openings else None
@@ -67,7 +67,7 @@ class Pipeline:
                 await relay.open(request, hold=True)
                 unread = None if relay.overflow() else unread
             if endpoint and not unread:
-                turn = await self._read(request, endpoint, record, witness)
+                turn = await self._read(request, endpoint, record, hook)
             if turn:
                 await self._prepare(turn)
                 await self._forward(turn, relay)
@@ -83,9 +83,9 @@ class Pipeline:
         finally:
             relay.close()
             task = asyncio.create_task(
-                self._settle_unread(request, unread, record, relay, witness)
+                self._settle_unread(request, unread, record, relay, hook)
                 if unread
-                else self._settle(record, turn, relay, witness)
+                else self._settle(record, turn, relay, hook)
             )
             self._settling.add(task)
             task.add_done_callback(self._settling.discard)
@@ -101,34 +101,36 @@ class Pipeline:
         await self.journal.close()
         self._reliever.close()
 
-    async def _read(self, request: Request, endpoint: Endpoint, record: Record, witness: Witness) -> Turn | None:
+    async def _read(self, request: Request, endpoint: Endpoint, record: Record, hook: ReplayHook) -> Turn | None:
         record.dialect, record.counting, data = endpoint.dialect.name, endpoint.counting, request.body
         with failing_open(record):
             try:
                 if not is_plain(encoding := request.headers.get("Content-Encoding", "")):
                     data = await asyncio.to_thread(inflate, data, encoding, self._settings.max_body_mb << 20)
-                history = await self._histories.read(endpoint.dialect, request.caller, data)
+                history = await self._bodies.read(endpoint.dialect, request.caller, data)
             except Unreadable as error:
                 record.reason = str(error)
                 return None
-            return self._begin(request, endpoint, record, witness, history)
+            return self._begin(request, endpoint, record, hook, history)
         return None
 
-    def _begin(self, request: Request, endpoint: Endpoint, record: Record, witness: Witness, history: History) -> Turn:
+    def _begin(
+        self, request: Request, endpoint: Endpoint, record: Record, hook: ReplayHook, history: RequestBody
+    ) -> Turn:
         model, output = endpoint.model or history.value("model"), history.value(*history.dialect.output_fields)
         record.model = printable(model[:200]) if isinstance(model, str) else ""
         record.conversation, record.subagent = conversation_of(history, request.headers), is_subagent(request.headers)
         record.outcome, record.reason, record.shadow = "untouched", "", self._settings.shadow
         record.messages = len(history.links)
         history.conversation = "" if endpoint.counting else record.conversation
-        if last := self._gauge.last(history):
+        if last := self._estimator.last(history):
             record.idle_s = record.time - last.time
         return Turn(
             request=request,
             record=record,
-            witness=witness,
-            gauge=self._gauge,
-            vocabulary=self._vocabulary,
+            hook=hook,
+            estimator=self._estimator,
+            tokenizers=self._tokenizers,
             history=history,
             policy=self._settings.policy(record.route, record.model),
             output=output if type(output) is int and output > 0 else 0,
@@ -142,7 +144,9 @@ class Pipeline:
         with failing_open(record):
             window = self._windows.known(request.route, record.model, request.headers)
             if len(history.data) > _SIZEABLE_BYTES and self._windows.pending(request.route, record.model):
-                window = await self._windows.settled(request.route, record.model, request.headers, _DISCOVERY_WAIT_S)
+                window = await self._windows.wait_until_ready(
+                    request.route, record.model, request.headers, _DISCOVERY_WAIT_S
+                )
             turn.set_window(window)
             known = last.claim if last and last.claim and matches(history, last.claim) else None
             try:
@@ -194,11 +198,11 @@ class Pipeline:
         record.bytes_out = len(request.body)
         if not record.counting:
             size = len(turn.history.data) if record.shadow else draft.size()
-            turn.seen = Seen(
+            turn.seen = PreviousRequest(
                 record.time, record.messages, record.model, draft.claim, size, turn.anchor, turn.declined_at
             )
             turn.seen.cached = bool(last and last.cached)
-            self._gauge.note(turn.history, turn.seen)
+            self._estimator.note(turn.history, turn.seen)
         return request
 
     async def _learn(self, turn: Turn, overflow: Overflow) -> None:
@@ -213,17 +217,17 @@ class Pipeline:
             turn.anchor, turn.scale = Anchor(record.model, await turn.count(draft), proven), None
 
     async def _settle_unread(
-        self, request: Request, endpoint: Endpoint, record: Record, relay: Relay, witness: Witness
+        self, request: Request, endpoint: Endpoint, record: Record, relay: Relay, hook: ReplayHook
     ) -> None:
         turn = None
         with suppress(OverLimit), failing_open(record):
-            if turn := await self._read(request, endpoint, record, witness):
+            if turn := await self._read(request, endpoint, record, hook):
                 turn.set_window(self._windows.known(request.route, record.model, request.headers))
                 record.reason = "" if turn.limits.trigger else "unknown-window"
                 self._outgoing(turn)
-        await self._settle(record, turn, relay, witness)
+        await self._settle(record, turn, relay, hook)
 
-    async def _settle(self, record: Record, turn: Turn | None, relay: Relay, witness: Witness) -> None:
+    async def _settle(self, record: Record, turn: Turn | None, relay: Relay, hook: ReplayHook) -> None:
         with failing_open(record):
             relay.report()
             if turn:
@@ -233,7 +237,7 @@ class Pipeline:
             elif record.usage:
                 record.tokens_in = record.tokens_out = record.usage.input
         self.journal.add(record)
-        witness.done(record)
+        hook.done(record)
         if turn:
             with failing_open(copy(record)):
                 await self._aftermath.look_ahead(turn)

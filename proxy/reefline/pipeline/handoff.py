@@ -23,9 +23,9 @@ from reefline.settings import Settings
 from reefline.store.base import Store
 from reefline.store.briefs import DEFAULT_TOKENS, StoredBrief, name_of
 from reefline.wire.agent_signs import recall_tool
-from reefline.wire.body import Histories, History
+from reefline.wire.body import BodyReader, RequestBody
 from reefline.wire.messages import total
-from reefline.wire.tokens import Vocabulary
+from reefline.wire.tokens import TokenizerLoader
 from reefline_rules.plan import Options
 
 _DELAY_S = 20
@@ -39,11 +39,11 @@ class Briefs:
         store: Store,
         plans: Plans,
         reliever: Reliever,
-        histories: Histories,
-        vocabulary: Vocabulary,
+        bodies: BodyReader,
+        tokenizers: TokenizerLoader,
     ) -> None:
         self._settings, self._store, self._plans = settings, store, plans
-        self._reliever, self._histories, self._vocabulary = reliever, histories, vocabulary
+        self._reliever, self._bodies, self._tokenizers = reliever, bodies, tokenizers
         self._due: dict[str, asyncio.Task[None]] = {}
 
     def follow(self, record: Record) -> None:
@@ -55,14 +55,14 @@ class Briefs:
         due = set(self._due)
         for task in self._due.values():
             task.cancel()
-        newest = dict.fromkeys(history.conversation for history in self._histories.recent() if history.answered())
+        newest = dict.fromkeys(history.conversation for history in self._bodies.recent() if history.answered())
         with suppress(StoreError):
             for conversation in due.union(islice(newest, _AT_SHUTDOWN)) - {""}:
                 await self.refresh(conversation, DEFAULT_TOKENS)
 
     async def refresh(self, conversation: str, tokens: int) -> bool:
         """Return whether this process has the conversation."""
-        history = next((found for found in self._histories.recent() if found.conversation == conversation), None)
+        history = next((found for found in self._bodies.recent() if found.conversation == conversation), None)
         if history:
             await self._save(history, tokens)
         return history is not None
@@ -73,8 +73,8 @@ class Briefs:
             await self.refresh(record.conversation, DEFAULT_TOKENS)
         del self._due[record.conversation]
 
-    async def _save(self, history: History, tokens: int) -> None:
-        await total(history.entries, self._vocabulary.ruler)
+    async def _save(self, history: RequestBody, tokens: int) -> None:
+        await total(history.entries, self._tokenizers.tokenizer)
         stored = (await self._plans.find(history, None)).stored
         salt = bytes.fromhex(stored.salt) if stored else secrets.token_bytes(16)
         options = Options(salt, self._settings.pins, recall_tool(history))

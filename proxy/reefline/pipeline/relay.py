@@ -8,7 +8,7 @@ from reefline.formats.record import Record
 from reefline.transport.types import Answer, Client, Reply, Request, Send, UpstreamError, give
 from reefline.wire.dialects import Endpoint
 from reefline.wire.overflow import Overflow
-from reefline.wire.reply_reader import Watcher
+from reefline.wire.reply_reader import ReplyReader
 
 HOLD_S = 10.0
 
@@ -20,7 +20,7 @@ class Relay:
         self._began = time.perf_counter()
         self._sent: Request | None = None
         self._reply: Reply | None = None
-        self._watcher: Watcher | None = None
+        self._watcher: ReplyReader | None = None
         self._held: list[bytes] = []
         self._broken: UpstreamError | None = None
 
@@ -34,7 +34,7 @@ class Relay:
             self._reply.close()
         self._held, self._broken, self._watcher = [], None, None
         self._reply = reply = await self._send(request)
-        self._watcher = watcher = Watcher(self._dialect, reply.head) if self._dialect else None
+        self._watcher = watcher = ReplyReader(self._dialect, reply.head) if self._dialect else None
         if hold and watcher:
             with suppress(TimeoutError):
                 async with asyncio.timeout(HOLD_S):

@@ -103,10 +103,10 @@ class Reliever:
         if trigger is None:
             turn.record.reason = "unknown-window"
             return ""
-        bound = turn.witness.saw("bound", turn.upper_bound(draft))
+        bound = turn.hook.record_or_replay("bound", turn.upper_bound(draft))
         if bound <= target:
             return ""
-        expired = turn.witness.saw("expired", await self._cache_expired(turn))
+        expired = turn.hook.record_or_replay("expired", await self._cache_expired(turn))
         if bound <= trigger and not expired:
             return ""
         tokens = await turn.measure(draft)
@@ -136,13 +136,13 @@ class Reliever:
         """Whether this request has been forwarded before. While it fits, it gets the same bytes again."""
         if not (repeat := bool(turn.draft.claim and turn.draft.claim.depth == len(turn.history.links))):
             await catch_up(turn, self._store)
-        return turn.witness.saw("repeat", repeat or turn.resent)
+        return turn.hook.record_or_replay("repeat", repeat or turn.resent)
 
     async def _worthwhile(self, turn: Turn, draft: Draft, cause: str) -> Proposal | None:
         before, (usable, trigger, _) = await turn.measure(draft), turn.limits
         fits = cause in LEAST_SAVING and before <= (usable or _UNLIMITED)
         routine = fits and cause == "trigger"
-        if routine and before < turn.witness.saw("declined_at", turn.declined_at) * _RETRY_GROWTH:
+        if routine and before < turn.hook.record_or_replay("declined_at", turn.declined_at) * _RETRY_GROWTH:
             reason = "declined-lately"
         elif routine and await self._is_repeat(turn):
             reason = "sent-before"
@@ -180,7 +180,7 @@ class Reliever:
         if self._judge.enabled:
             candidates = await self.in_worker(self.planner.candidates, messages, options)
             verdicts, record.judge = await self._judge.consult(candidates)
-        verdicts = turn.witness.saw("verdicts", verdicts)
+        verdicts = turn.hook.record_or_replay("verdicts", verdicts)
         previous = current.stored.plan if current.stored else None
         budget, preamble = _budget(turn)
         for _ in range(2):
@@ -243,7 +243,7 @@ async def _journal(turn: Turn, cause: str) -> None:
 
 
 def _salt(turn: Turn, current: Draft) -> str:
-    return current.stored.salt if current.stored else turn.witness.saw("salt", secrets.token_hex(16))
+    return current.stored.salt if current.stored else turn.hook.record_or_replay("salt", secrets.token_hex(16))
 
 
 def _budget(turn: Turn) -> tuple[Budget, int]:

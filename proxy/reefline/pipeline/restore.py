@@ -21,4 +21,4 @@ async def catch_up(turn: Turn, store: Store) -> None:
     for earlier in past if turn.anchor is None else ():
         if earlier.usage and earlier.counted and earlier.model == record.model and earlier.messages <= record.messages:
             count = Count(earlier.counted_in, earlier.counted, earlier.bytes_out)
-            turn.anchor = turn.gauge.learn(record.model, turn.anchor, count, earlier.usage.input)
+            turn.anchor = turn.estimator.learn(record.model, turn.anchor, count, earlier.usage.input)

@@ -1,4 +1,4 @@
-"""Which plan a history takes, and how a new one comes to stand."""
+"""Looks up a request's stored plan, and commits new ones. The first writer wins."""
 
 import asyncio
 from collections.abc import Sequence
@@ -9,10 +9,10 @@ from reefline._util.lru import Lru
 from reefline.errors import StoreError
 from reefline.formats.plan import StoredPlan
 from reefline.plans.render import Rendering, render
-from reefline.store.base import Archived, Claim, Store
-from reefline.wire.body import History
+from reefline.store.base import Archived, PlanBinding, Store
+from reefline.wire.body import RequestBody
 from reefline.wire.json_spans import Span, splice
-from reefline.wire.messages import Entries, Entry
+from reefline.wire.messages import MessageCache, WireMessage
 from reefline_rules.plan import Original
 
 _CACHE_BYTES, _MOST_CACHED = 32 << 20, 200
@@ -23,17 +23,17 @@ _LOOSE = "~"
 class Draft:
     """A request as it would be forwarded: a history, under a plan or none."""
 
-    history: History
+    history: RequestBody
     stored: StoredPlan | None = None
     rendering: Rendering | None = None
-    claim: Claim | None = None
+    claim: PlanBinding | None = None
     """None until the plan is in the store."""
 
     @property
     def plan_id(self) -> str:
         return self.claim.plan if self.claim else ""
 
-    def entries(self) -> list[Entry]:
+    def entries(self) -> list[WireMessage]:
         preamble = self.history.preamble.values()
         if self.stored and self.rendering:
             return [*preamble, *self.rendering.entries, *self.history.entries[self.stored.reach :]]
@@ -59,20 +59,20 @@ class Plans:
     loose claim, on just the messages that it edits, which a request may borrow in the place of a new relief.
     """
 
-    def __init__(self, store: Store, entries: Entries, shadow: bool) -> None:
+    def __init__(self, store: Store, entries: MessageCache, shadow: bool) -> None:
         self._store, self._entries = store, entries
         self._prefix = "shadow:" if shadow else ""  # what was never sent must not bind a later run
         self._plans: Lru[str, StoredPlan] = Lru(_CACHE_BYTES, _MOST_CACHED)
         self._renderings: Lru[tuple[str, bytes], Rendering] = Lru(_CACHE_BYTES, _MOST_CACHED)
 
-    async def find(self, history: History, last: Claim | None) -> Draft:
+    async def find(self, history: RequestBody, last: PlanBinding | None) -> Draft:
         """The history under the plan with the longest matching prefix. `last` is a claim known to match."""
         if not history.answered():
             return Draft(history)
         claims = await self._store.claims(self._family(history), last.depth if last else 0, len(history.links))
         return await self.under(history, next((claim for claim in claims if matches(history, claim)), last))
 
-    async def under(self, history: History, claim: Claim | None) -> Draft:
+    async def under(self, history: RequestBody, claim: PlanBinding | None) -> Draft:
         if not claim:
             return Draft(history)
         if not (stored := self._plans.get(claim.plan)):
@@ -83,7 +83,7 @@ class Plans:
             return Draft(history, stored, rendering, claim)
         return self._standing(await self.draft(history, stored), claim)
 
-    async def draft(self, history: History, stored: StoredPlan) -> Draft:
+    async def draft(self, history: RequestBody, stored: StoredPlan) -> Draft:
         return Draft(history, stored, await asyncio.to_thread(render, history, stored, self._entries))
 
     async def borrowable(self, current: Draft) -> Draft | None:
@@ -96,7 +96,9 @@ class Plans:
     async def borrow(self, loose: Draft, depth: int) -> Draft:
         return await self._claim(loose, loose.plan_id, depth, 0)
 
-    async def commit(self, new: Draft, replaces: Claim | None, originals: Sequence[Original]) -> tuple[Draft, bool]:
+    async def commit(
+        self, new: Draft, replaces: PlanBinding | None, originals: Sequence[Original]
+    ) -> tuple[Draft, bool]:
         """Store a plan and all that it cites. Return what stands, which is another's plan if that came first."""
         assert new.stored
         history, depth, data = new.history, len(new.history.links), new.stored.encode()
@@ -106,7 +108,7 @@ class Plans:
             new, id, depth, replaces.generation + 1 if replaces and replaces.depth == depth else 0
         )
         if standing.plan_id == id and (reach := new.stored.reach):
-            loose = Claim(reach, history.links[reach - 1].chain, depth, id)
+            loose = PlanBinding(reach, history.links[reach - 1].chain, depth, id)
             await self._store.claim(self._family(history) + _LOOSE, loose)
         return standing, standing.plan_id == id
 
@@ -120,7 +122,7 @@ class Plans:
         return id
 
     async def _claim(self, draft: Draft, id: str, depth: int, generation: int) -> Draft:
-        claim = Claim(depth, draft.history.links[depth - 1].chain, generation, id)
+        claim = PlanBinding(depth, draft.history.links[depth - 1].chain, generation, id)
         winner = await self._store.claim(self._family(draft.history), claim)
         return (
             self._standing(draft, claim)
@@ -128,19 +130,19 @@ class Plans:
             else await self.under(draft.history, claim._replace(plan=winner))
         )
 
-    def _standing(self, draft: Draft, claim: Claim) -> Draft:
+    def _standing(self, draft: Draft, claim: PlanBinding) -> Draft:
         assert draft.stored and draft.rendering
         key = _rendering_key(draft.history, draft.stored, claim.plan)
         self._renderings.put(key, draft.rendering, 2 * len(draft.rendering.data) + 1000)
         return Draft(draft.history, draft.stored, draft.rendering, claim)
 
-    def _family(self, history: History) -> str:
+    def _family(self, history: RequestBody) -> str:
         return self._prefix + history.links[max(history.opening() - 1, 0)].chain[:16].hex()
 
 
-def matches(history: History, claim: Claim) -> bool:
+def matches(history: RequestBody, claim: PlanBinding) -> bool:
     return 0 < claim.depth <= len(history.links) and history.links[claim.depth - 1].chain == claim.key
 
 
-def _rendering_key(history: History, stored: StoredPlan, id: str) -> tuple[str, bytes]:
+def _rendering_key(history: RequestBody, stored: StoredPlan, id: str) -> tuple[str, bytes]:
     return id, history.links[stored.reach - 1].exact

@@ -6,9 +6,9 @@ from itertools import groupby
 from typing import Any
 
 from reefline.formats.plan import StoredPlan
-from reefline.wire.body import History
+from reefline.wire.body import RequestBody
 from reefline.wire.json_spans import Json, dumps, loads
-from reefline.wire.messages import Entries, Entry
+from reefline.wire.messages import MessageCache, WireMessage
 from reefline_rules.conversation import Role
 from reefline_rules.plan import Cut, Fold
 
@@ -18,10 +18,10 @@ class Rendering:
     """What takes the place of the messages that a plan reaches."""
 
     data: bytes
-    entries: list[Entry]
+    entries: list[WireMessage]
 
 
-def render(history: History, stored: StoredPlan, entries: Entries) -> Rendering:
+def render(history: RequestBody, stored: StoredPlan, entries: MessageCache) -> Rendering:
     cuts: defaultdict[int, list[Cut]] = defaultdict(list)
     for cut in stored.plan.cuts:
         cuts[cut.at.message].append(cut)
@@ -45,7 +45,7 @@ def render(history: History, stored: StoredPlan, entries: Entries) -> Rendering:
 
 
 class _Writer:
-    def __init__(self, history: History, stored: StoredPlan) -> None:
+    def __init__(self, history: RequestBody, stored: StoredPlan) -> None:
         self._history, self._dialect, self._stored = history, history.dialect, stored
         self.items: list[int | Json] = []
         """Each is a rewritten message, or the index of an unchanged one."""

@@ -9,7 +9,7 @@ from multidict import CIMultiDict
 
 from reefline.formats.record import Record
 from reefline.plans.lookup import Draft
-from reefline.wire.body import History
+from reefline.wire.body import RequestBody
 from reefline.wire.json_spans import Json, Span, dumps
 
 BETA = "thinking-binding-controls-2026-08-01"
@@ -35,7 +35,7 @@ def settle(draft: Draft, record: Record, headers: CIMultiDict[str]) -> list[tupl
     return []
 
 
-def must_remove(history: History, model: str) -> bool:
+def must_remove(history: RequestBody, model: str) -> bool:
     """Whether this model would refuse invalidated thinking in this request, whatever Reefline asked for."""
     if history.dialect.name != "anthropic" or not _BINDS.search(model):
         return False
@@ -52,12 +52,12 @@ def _unbound(draft: Draft) -> int:
     return draft.history.links[draft.stored.unbound - 1].thoughts if draft.stored and draft.stored.unbound else 0
 
 
-def _client_choice(history: History) -> object:
+def _client_choice(history: RequestBody) -> object:
     binding = history.value("thinking.block_binding")
     return binding.get("prefix_mismatch_behavior") if isinstance(binding, dict) else binding
 
 
-def _asking(history: History, model: str) -> Json | None:
+def _asking(history: RequestBody, model: str) -> Json | None:
     thinking = history.value("thinking") or ({"type": "adaptive"} if _BINDS.search(model) else {})
     if not isinstance(thinking, dict) or thinking.get("type") not in ("adaptive", "enabled") or _client_choice(history):
         return None

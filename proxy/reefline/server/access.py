@@ -67,7 +67,7 @@ class Gate:
         origin = headers.get("Origin", f"http://{host}").lower()
         return origin not in (f"http://{host}", f"https://{host}") or not self._is_ours(host)
 
-    def is_rebound(self, headers: Mapping[str, str]) -> bool:
+    def is_dns_rebinding(self, headers: Mapping[str, str]) -> bool:
         """Whether a web page has pointed its own name at us. The upstream can't tell, since we replace the Host."""
         return not self.guarded and "Origin" in headers and not self._is_ours(headers.get("Host", "").lower())
 

@@ -62,7 +62,7 @@ class Pages:
                 "settings": public,
                 "routes": {name: route.base for name, route in (router.defaults | router.named).items()},
                 "windows": server.windows.snapshot(),
-                "tokenizer": server.vocabulary.ruler.unit,
+                "tokenizer": server.tokenizers.tokenizer.unit,
                 "judge": server.judge.status(),
                 "totals": server.totals,
             }

@@ -22,10 +22,10 @@ from reefline.sizing.windows import Windows
 from reefline.store import open_store
 from reefline.transport.types import Client, Request
 from reefline.transport.upstream import Upstream
-from reefline.wire.tokens import Vocabulary
+from reefline.wire.tokens import TokenizerLoader
 
 if TYPE_CHECKING:
-    from reefline.tape.deck import Deck
+    from reefline.tape.session import TapeSession
 
 log = logging.getLogger("reefline")
 
@@ -38,19 +38,19 @@ class Server:
     """A running proxy. `serving` makes one."""
 
     def __init__(self, settings: Settings, quiet: bool) -> None:
-        self.store, self.vocabulary = open_store(settings), Vocabulary()
-        self.tape: Deck | None = None
+        self.store, self.tokenizers = open_store(settings), TokenizerLoader()
+        self.tape: TapeSession | None = None
         planning = self.store
         if settings.record or settings.replay:
-            from reefline.tape import deck
+            from reefline.tape import session
 
-            self.tape = deck.Deck(settings, self.store)
-            settings, planning, self.vocabulary = self.tape.settings, self.tape.store, self.tape.vocabulary
+            self.tape = session.TapeSession(settings, self.store)
+            settings, planning, self.tokenizers = self.tape.settings, self.tape.store, self.tape.tokenizers
         self.settings, self.gate, self.started = settings, Gate(settings), time.time()
         self.judge = Judge(settings, self.store, quiet)
         self.upstream = Upstream(settings)
         self.windows = Windows(settings, self.store, self.upstream.session)
-        self.pipeline = Pipeline(settings, planning, self.windows, self.judge, self.vocabulary)
+        self.pipeline = Pipeline(settings, planning, self.windows, self.judge, self.tokenizers)
         self.totals = self.pipeline.journal.totals
         self.origin = ""
 
@@ -97,6 +97,6 @@ async def serving(settings: Settings, quiet: bool = False) -> AsyncIterator[Serv
         stack.enter_context(announced(settings, Instance(os.getpid(), server.origin, server.gate.operator_token)))
         stack.callback(asyncio.create_task(server.prune()).cancel)
         if settings.tokenizer == "o200k":
-            server.vocabulary.load()
+            server.tokenizers.load()
         await server.judge.start()
         yield server

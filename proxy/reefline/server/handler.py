@@ -93,9 +93,9 @@ class Front:
             try:
                 if caller is None:
                     raise _Refusal(401, _NO_TOKEN)
-                if self._gate.is_rebound(incoming.headers):
+                if self._gate.is_dns_rebinding(incoming.headers):
                     raise _Refusal(403, FOREIGN)
-                if route.is_left_by(request.path):
+                if route.escapes_base(request.path):
                     raise _Refusal(400, "the .. in this path would leave its route")
                 if is_websocket(incoming.headers):
                     return await self._upgrade(incoming, request)

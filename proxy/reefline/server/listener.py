@@ -9,7 +9,7 @@ from contextlib import asynccontextmanager
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
-from reefline.errors import ReeflineError, whereabouts
+from reefline.errors import ReeflineError, error_location
 from reefline.settings import Settings
 from reefline.transport.upstream import MAX_HEADER_BYTES, MAX_HEADERS, is_websocket
 
@@ -27,7 +27,7 @@ class _Faults(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         error = record.exc_info[1] if record.exc_info else None
         if isinstance(error, Exception) and not isinstance(error, HttpProcessingError | ConnectionError):
-            log.error("A request met a fault in Reefline (%s)", whereabouts(error))
+            log.error("A request met a fault in Reefline (%s)", error_location(error))
 
 
 class _Traffic:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from reefline.simulate.steps import Node, Step, moment
 from reefline.wire.dialects import DIALECTS
-from reefline.wire.dialects.base import figure
+from reefline.wire.dialects.base import count_at
 from reefline.wire.json_spans import Json, dumps
 
 _INPUT_FIELDS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
@@ -106,15 +106,17 @@ class ClaudeLog:
         blocks, usage = _blocks(message), message.get("usage")
         if not (reply := self._by_id.get(message.get("id", ""))):
             envelope = self._envelopes.get(self._side, {})
-            if row.get("promptCacheRequested") == "1h" or figure(usage, "cache_creation", "ephemeral_1h_input_tokens"):
+            if row.get("promptCacheRequested") == "1h" or count_at(
+                usage, "cache_creation", "ephemeral_1h_input_tokens"
+            ):
                 envelope = envelope | _LONG_CACHE
             reply = _Reply(place, str(message.get("model", "")), moment(row.get("timestamp")), envelope)
             self._replies.append(reply)
             if message.get("id"):
                 self._by_id[message["id"]] = reply
         reply.blocks += blocks
-        reply.input = sum(figure(usage, name) for name in _INPUT_FIELDS) or reply.input
-        reply.output = max(reply.output, figure(usage, "output_tokens"))
+        reply.input = sum(count_at(usage, name) for name in _INPUT_FIELDS) or reply.input
+        reply.output = max(reply.output, count_at(usage, "output_tokens"))
         self._by_call.update({block["id"]: reply for block in blocks if block.get("type") == "tool_use"})
         return reply
 

@@ -2,7 +2,7 @@
 
 from reefline.simulate.steps import Node, Step, moment
 from reefline.wire.dialects import DIALECTS
-from reefline.wire.dialects.base import figure
+from reefline.wire.dialects.base import count_at
 from reefline.wire.json_spans import Json, dumps
 from reefline_rules.conversation import Role
 
@@ -45,7 +45,7 @@ class CodexLog:
             case ("event_msg", {"info": {"last_token_usage": usage}}) | ("token_usage_record", {"usage": usage}):
                 if self._steps and not self._steps[-1].input:  # the figures are repeated until the next reply
                     step = self._steps[-1]
-                    step.input, step.output = figure(usage, "input_tokens"), figure(usage, "output_tokens")
+                    step.input, step.output = count_at(usage, "input_tokens"), count_at(usage, "output_tokens")
 
     def steps(self) -> list[Step]:
         return self._steps

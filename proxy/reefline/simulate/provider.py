@@ -6,9 +6,9 @@ from statistics import StatisticsError, linear_regression
 from typing import NamedTuple
 
 from reefline.sizing import prompt_cache
-from reefline.sizing.pressure import Count, Gauge
+from reefline.sizing.pressure import Count, TokenEstimator
 from reefline.store.counters import Bill
-from reefline.wire.body import History
+from reefline.wire.body import RequestBody
 from reefline.wire.json_spans import Json
 from reefline_rules.conversation import Role
 
@@ -46,7 +46,7 @@ class Meter(NamedTuple):
     @classmethod
     def fitted(cls, model: str, unit: str, figures: Sequence[tuple[int, int]]) -> "Meter":
         """From pairs of Reefline's count and the provider's, if they make sense; else by the model's usual ratio."""
-        usual = cls(Gauge().scale(model, None, Count(unit, 0, 0)).ratio)
+        usual = cls(TokenEstimator().scale(model, None, Count(unit, 0, 0)).ratio)
         low, high = _RATIOS
         pairs = [(ours, theirs) for ours, theirs in figures if low * ours <= theirs <= high * ours + _MOST_UNLOGGED]
         try:
@@ -65,7 +65,7 @@ class Cache:
     def __init__(self) -> None:
         self._held: dict[tuple[object, bytes], tuple[float, int]] = {}
 
-    def use(self, history: History, model: str, local: int, time: float) -> int:
+    def use(self, history: RequestBody, model: str, local: int, time: float) -> int:
         """Take in a request of `local` tokens by Reefline's count, and return how many of them were cached."""
         system = takewhile(lambda entry: entry.message.role is Role.SYSTEM, history.entries)
         opening = [*history.preamble.values(), *system]

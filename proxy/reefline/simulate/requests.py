@@ -12,7 +12,7 @@ from reefline.tape.bodies import NOT_JSON
 from reefline.tape.reading import Tape
 from reefline.wire.dialects import DIALECTS, Dialect, endpoint_of
 from reefline.wire.json_spans import Json, dumps, loads, members
-from reefline.wire.messages import Entries, Entry
+from reefline.wire.messages import MessageCache, WireMessage
 from reefline_rules.conversation import Role
 
 # Two dialects keep their history in `messages`. The first sign that a body shows decides.
@@ -39,7 +39,7 @@ class Requests:
 
     def __init__(self) -> None:
         self.steps: list[Step] = []
-        self._entries = Entries()
+        self._entries = MessageCache()
         self._entry = cache(self._read)
         self._nodes: dict[tuple[Node | None, bytes], Node] = {}
         self._said: dict[tuple[int, bytes], int] = {}
@@ -87,7 +87,7 @@ class Requests:
                 points[-1].answer.append(node.raw)
         return points
 
-    def _read(self, dialect: Dialect, raw: bytes) -> Entry:
+    def _read(self, dialect: Dialect, raw: bytes) -> WireMessage:
         return self._entries.message(dialect, _bare(raw))
 
 

@@ -28,11 +28,11 @@ from reefline.store.base import Store
 from reefline.tape.bodies import NOT_JSON
 from reefline.tape.offline import Canned, Sink
 from reefline.transport.routes import Route
-from reefline.transport.types import Head, Reply, Request, Witness
-from reefline.wire.body import Histories, History
+from reefline.transport.types import Head, ReplayHook, Reply, Request
+from reefline.wire.body import BodyReader, RequestBody
 from reefline.wire.json_spans import dumps
-from reefline.wire.messages import Entries, total
-from reefline.wire.tokens import Ruler, Vocabulary
+from reefline.wire.messages import MessageCache, total
+from reefline.wire.tokens import Tokenizer, TokenizerLoader
 from reefline_rules.conversation import Message
 from reefline_rules.hindsight import count_losses
 
@@ -61,13 +61,13 @@ class _Turn(NamedTuple):
     answer: list[Message]
 
 
-class _Clock(Witness):
+class _Clock(ReplayHook):
     """Gives the pipeline the log's time, and a fixed salt, so that a simulation always comes out the same."""
 
     def __init__(self, time: float) -> None:
         self._values: dict[str, Any] = {"time": time, "salt": "00" * 16}
 
-    def saw(self, name: str, value: T) -> T:
+    def record_or_replay(self, name: str, value: T) -> T:
         return cast(T, self._values.get(name, value))
 
     def done(self, record: Record) -> None:
@@ -75,7 +75,7 @@ class _Clock(Witness):
 
 
 class Simulation:
-    def __init__(self, source: Source, settings: Settings, ruler: Ruler, advance: Callable[[], None]) -> None:
+    def __init__(self, source: Source, settings: Settings, tokenizer: Tokenizer, advance: Callable[[], None]) -> None:
         self._source, self._advance = source, advance
         recorded = {
             escape(model): replace(settings.policy("", model), window=size, pins=())
@@ -86,9 +86,9 @@ class Simulation:
         self._settings = replace(
             settings, models=recorded | settings.models, shadow=False, store=None, replay="-", record_misses=False
         )
-        self._ruler = Ruler(ruler.unit, cache(ruler.count))
-        self._entries = Entries()
-        self._received, self._forwarded = Histories(self._entries), Histories(self._entries)
+        self._ruler = Tokenizer(tokenizer.unit, cache(tokenizer.count))
+        self._entries = MessageCache()
+        self._received, self._forwarded = BodyReader(self._entries), BodyReader(self._entries)
         self._windows: dict[str, Window | None] = {}
         self._meters: dict[str, Meter] = {}
         self._turns: list[_Turn] = []
@@ -124,7 +124,7 @@ class Simulation:
                 except NOT_JSON:
                     continue
                 if step.model not in self._windows:
-                    self._windows[step.model] = await windows.settled(_ROUTE, step.model, {}, _LOOKUP_S)
+                    self._windows[step.model] = await windows.wait_until_ready(_ROUTE, step.model, {}, _LOOKUP_S)
                 window, output = self._windows[step.model], history.value(*step.dialect.output_fields)
                 limit = window.ceiling(output if type(output) is int else 0) if window else None
                 step.output = step.output or await total(answer, self._ruler)
@@ -145,10 +145,10 @@ class Simulation:
         figures, prompt_cache = Figures(requests=len(self._turns)), Cache()
         async with self._scratch() as (store, windows), AsyncExitStack() as stack:
             judge = judge or Judge(replace(self._settings, judge="off"), store, quiet=True)
-            pipeline = Pipeline(self._settings, store, windows, judge, Vocabulary(self._ruler))
+            pipeline = Pipeline(self._settings, store, windows, judge, TokenizerLoader(self._ruler))
             stack.push_async_callback(pipeline.close)
             for model in self._windows:
-                await windows.settled(_ROUTE, model, {}, _LOOKUP_S)
+                await windows.wait_until_ready(_ROUTE, model, {}, _LOOKUP_S)
             for turn in self._turns:
                 await self._play(turn, pipeline, prompt_cache, figures)
                 self._advance()
@@ -184,8 +184,8 @@ class Simulation:
         figures.failures += record.outcome == "failed"
         figures.judge_answers += record.judge.keep + record.judge.shorten if record.judge else 0
 
-    async def _read(self, histories: Histories, step: Step, body: bytes) -> tuple[History, int]:
-        history = await histories.read(step.dialect, "", body)
+    async def _read(self, bodies: BodyReader, step: Step, body: bytes) -> tuple[RequestBody, int]:
+        history = await bodies.read(step.dialect, "", body)
         return history, await total([*history.preamble.values(), *history.entries], self._ruler)
 
     @asynccontextmanager
@@ -199,5 +199,5 @@ class Simulation:
                     await windows.close()
 
 
-def _whole(history: History) -> list[Message]:
+def _whole(history: RequestBody) -> list[Message]:
     return [entry.message for entry in (*history.preamble.values(), *history.entries)]

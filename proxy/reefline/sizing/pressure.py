@@ -9,8 +9,8 @@ from msgspec import Struct
 from reefline._util.lru import Lru
 from reefline.settings import Policy, Settings
 from reefline.sizing.windows import Window
-from reefline.store.base import Claim
-from reefline.wire.body import History
+from reefline.store.base import PlanBinding
+from reefline.wire.body import RequestBody
 
 _TARGET_OF_TRIGGER = 11 / 16
 # The provider's tokens for each of o200k's, until its replies say better. The first match counts.
@@ -85,13 +85,13 @@ class Anchor(NamedTuple):
 
 
 @dataclass(slots=True)
-class Seen:
+class PreviousRequest:
     """What is remembered of a request, for those that extend it."""
 
     time: float
     depth: int
     model: str
-    claim: Claim | None
+    claim: PlanBinding | None
     size: int
     anchor: Anchor | None
     declined_at: int
@@ -106,18 +106,18 @@ class Seen:
         return self.claim.plan if self.claim else ""
 
 
-class Gauge:
+class TokenEstimator:
     def __init__(self) -> None:
-        self._seen: Lru[bytes, Seen] = Lru(8192)
+        self._seen: Lru[bytes, PreviousRequest] = Lru(8192)
         self._sums: Lru[tuple[str, str], tuple[float, float]] = Lru(1024)
 
-    def last(self, history: History) -> Seen | None:
+    def last(self, history: RequestBody) -> PreviousRequest | None:
         for link in reversed(history.links):
             if seen := self._seen.get(link.chain):
                 return seen
         return None
 
-    def note(self, history: History, seen: Seen) -> None:
+    def note(self, history: RequestBody, seen: PreviousRequest) -> None:
         self._seen.put(history.links[-1].chain, seen)
         if answered := history.answered():  # for clients that rewrite what follows the model's last turn
             self._seen.put(history.links[answered - 1].chain, seen)

@@ -2,7 +2,7 @@
 
 import re
 
-from reefline.wire.body import History
+from reefline.wire.body import RequestBody
 
 _HOUR = 3600
 # A model, and its cache's longest life in seconds unless the request asks for more. Other caches may never expire.
@@ -14,7 +14,7 @@ _LIFETIMES = (
 _ASKED = re.compile(rb'"(?:ttl|prompt_cache_retention)"\s*:\s*"(\d{1,3})h"')
 
 
-def has_expired(model: str, history: History, idle_s: float) -> bool:
+def has_expired(model: str, history: RequestBody, idle_s: float) -> bool:
     lifetime = next((seconds for pattern, seconds in _LIFETIMES if pattern.search(model)), None)
     if lifetime is None or idle_s <= lifetime:
         return False

@@ -6,9 +6,9 @@ from importlib.util import find_spec
 
 from reefline.errors import SettingsError
 from reefline.settings import Settings
-from reefline.store.base import Archived, Claim, Query, Store
+from reefline.store.base import Archived, PlanBinding, Query, Store
 
-__all__ = ["Archived", "Claim", "Query", "Store", "open_store", "opened"]
+__all__ = ["Archived", "PlanBinding", "Query", "Store", "open_store", "opened"]
 
 
 def open_store(settings: Settings) -> Store:

@@ -8,7 +8,7 @@ from reefline.formats.record import Record
 from reefline.store.rollups import Conversation, Period
 
 
-class Claim(NamedTuple):
+class PlanBinding(NamedTuple):
     """Says that histories whose first `depth` messages chain to `key` take the plan `plan`."""
 
     depth: int
@@ -46,13 +46,13 @@ class Query(NamedTuple):
 
 
 class Store(Protocol):
-    async def claims(self, family: str, shallowest: int, deepest: int) -> list[Claim]:
+    async def claims(self, family: str, shallowest: int, deepest: int) -> list[PlanBinding]:
         """A family's claims with a depth in that closed range: deepest first, then highest generation first.
 
         Every request calls this, and it must see what other processes have committed.
         """
 
-    async def claim(self, family: str, claim: Claim) -> str:
+    async def claim(self, family: str, claim: PlanBinding) -> str:
         """Add a claim durably, unless one has its depth, key and generation. Return the plan of the one that stands."""
 
     async def missing(self, ids: Sequence[str]) -> list[str]:

@@ -13,15 +13,15 @@ import msgspec
 from reefline.errors import StoreError
 from reefline.formats.record import Record
 from reefline.store.base import Query
-from reefline.store.rollups import SLOT, Conversation, Ledger, Period, Slot, cover, sliver, slots
+from reefline.store.rollups import SLOT, Conversation, Ledger, Period, Slot, cover, partial_period, slots
 
 PAGE = 1000
 MAX_RECORDS = 2_000_000
-SETTLE_EVERY = 500  # records; readers settle the rest themselves
+ROLL_UP_EVERY = 500  # records; readers roll up the rest themselves
 TOUCH_EVERY_S = 60.0
 INDEXED = ("conversation", "outcome", "model", "caller")
 CONVERSATIONS = "conversations"
-PRUNED = (CONVERSATIONS, str(SLOT))  # the shelves of days and hours are small, and stay
+PRUNED = (CONVERSATIONS, str(SLOT))  # the rollups of days and hours are small, and stay
 FAR = 2.0**33  # later than any record, in seconds
 
 T = TypeVar("T")
@@ -36,10 +36,10 @@ class Position(NamedTuple):
     serial: int
 
 
-class Sheet(NamedTuple):
-    """A stored total. Each shelf is ordered by time, as a whole and for each owner."""
+class Rollup(NamedTuple):
+    """Totals for one period or conversation, indexed by time and by caller."""
 
-    shelf: str
+    kind: str
     name: str
     owner: str
     time: float
@@ -99,20 +99,22 @@ class Journal(ABC):
         """Records strictly between two positions, from one end."""
 
     @abstractmethod
-    async def _settled(self) -> int:
-        """The serial up to which the sheets account for the records."""
+    async def _rolled_up(self) -> int:
+        """The last record that the rollups include."""
 
     @abstractmethod
-    async def _sheets(self, keys: Sequence[tuple[str, str]]) -> list[bytes]:
-        """Those that exist, by shelf and name."""
+    async def _rollups(self, keys: Sequence[tuple[str, str]]) -> list[bytes]:
+        """Those that exist, by kind and name."""
 
     @abstractmethod
-    async def _shelf(self, shelf: str, owner: str | None, since: float, until: float, part: range) -> list[bytes]:
-        """A part of the sheets in a half-open time range, newest first."""
+    async def _rollups_between(
+        self, kind: str, owner: str | None, since: float, until: float, part: range
+    ) -> list[bytes]:
+        """A page of the rollups in a half-open time range, newest first."""
 
     @abstractmethod
-    async def _file(self, sheets: Sequence[Sheet], settled: int, through: int) -> None:
-        """Store sheets and move the settled serial, atomically. Do nothing if another process has moved it."""
+    async def _save_rollups(self, rollups: Sequence[Rollup], rolled_up: int, through: int) -> None:
+        """Store rollups and move the `rolled_up` mark, atomically, unless another process has moved it."""
 
     async def append(self, records: Sequence[Record]) -> None:
         if not records:
@@ -125,9 +127,9 @@ class Journal(ABC):
             with suppress(StoreError):
                 await self._touch(list(plans))
                 self._touched |= plans
-        if await self._insert([_encoded(record) for record in records]) % SETTLE_EVERY < len(records):
+        if await self._insert([_encoded(record) for record in records]) % ROLL_UP_EVERY < len(records):
             with suppress(StoreError):
-                await self._settle()
+                await self._roll_up()
 
     async def after(self, cursor: int) -> tuple[list[Record], int]:
         rows = await self._appended(cursor)
@@ -171,60 +173,60 @@ class Journal(ABC):
             size = PAGE
 
     async def periods(self, since: float, until: float) -> list[Period]:
-        await self._settle()
+        await self._roll_up()
         since, until = max(since, 0), min(until, FAR)
         first = min(-(-since // SLOT) * SLOT, until)
         last = max(until // SLOT * SLOT, first)
         found: list[Period] = []
         for span, start, end in cover(int(first), int(last)) if first < last else ():
-            found += decoded(Period, await self._shelf(str(span), None, start, end, range(MAX_RECORDS)))
+            found += decoded(Period, await self._rollups_between(str(span), None, start, end, range(MAX_RECORDS)))
         for edge in (Query(since, first), Query(last, until)):
             if records := [record async for page in self.records(edge) for record in page]:
-                found.append(sliver(records, await self._conversations_of(records), edge.since, edge.until))
+                found.append(partial_period(records, await self._conversations_of(records), edge.since, edge.until))
         return found
 
     async def _conversations_of(self, records: Sequence[Record]) -> list[Conversation]:
         names = {(CONVERSATIONS, _name(each.caller, each.conversation)) for each in records if each.conversation}
-        return decoded(Conversation, await self._sheets(list(names)))
+        return decoded(Conversation, await self._rollups(list(names)))
 
     async def conversations(self, query: Query, limit: int) -> list[Conversation]:
-        await self._settle()
+        await self._roll_up()
         found: list[Conversation] = []
         part = range(limit)
         while len(found) < limit and (
-            page := await self._shelf(CONVERSATIONS, query.caller, query.since, min(query.until, FAR), part)
+            page := await self._rollups_between(CONVERSATIONS, query.caller, query.since, min(query.until, FAR), part)
         ):
             found += [each for each in decoded(Conversation, page) if query.model in (None, each.model)]
             part = range(part.stop, part.stop + PAGE)
         return found[:limit]
 
-    async def _settle(self) -> None:
-        """Bring the sheets up to the end of the journal. Processes may race: one wins each page."""
+    async def _roll_up(self) -> None:
+        """Bring the rollups up to the end of the journal. Processes may race: one wins each page."""
         end = await self.end()
-        while (settled := await self._settled()) < end:
-            records, through = await self.after(settled)
-            if through == settled:
+        while (rolled_up := await self._rolled_up()) < end:
+            records, through = await self.after(rolled_up)
+            if through == rolled_up:
                 raise StoreError("the journal is damaged: its last records are missing")
             ledger = Ledger(await self._conversations_of(records))
             times = {record.time // SLOT * SLOT for record in records}
             times |= {conversation.first for conversation in ledger.conversations.values()}
             names = {(str(slot.span), str(slot.start)) for moment in times for slot in slots(moment)}
-            for period in decoded(Period, await self._sheets(list(names))):
+            for period in decoded(Period, await self._rollups(list(names))):
                 ledger.periods[Slot(period.span, period.start)] = period
-            await self._file(await asyncio.to_thread(_entered, ledger, records), settled, through)
+            await self._save_rollups(await asyncio.to_thread(_entered, ledger, records), rolled_up, through)
 
 
 def _name(caller: str, conversation: str) -> str:
     return f"{caller}/{conversation}"
 
 
-def _entered(ledger: Ledger, records: Sequence[Record]) -> list[Sheet]:
+def _entered(ledger: Ledger, records: Sequence[Record]) -> list[Rollup]:
     ledger.enter(records)
     encode = msgspec.json.encode
     return [
-        *(Sheet(str(each.span), str(each.start), "", each.start, encode(each)) for each in ledger.periods.values()),
+        *(Rollup(str(each.span), str(each.start), "", each.start, encode(each)) for each in ledger.periods.values()),
         *(
-            Sheet(CONVERSATIONS, _name(each.caller, each.id), each.caller, each.last, encode(each))
+            Rollup(CONVERSATIONS, _name(each.caller, each.id), each.caller, each.last, encode(each))
             for each in ledger.conversations.values()
         ),
     ]

@@ -124,7 +124,9 @@ class Ledger:
             add(_tally(period.lines, cohort, source), tally, sign)
 
 
-def sliver(records: Sequence[Record], conversations: Sequence[Conversation], since: float, until: float) -> Period:
+def partial_period(
+    records: Sequence[Record], conversations: Sequence[Conversation], since: float, until: float
+) -> Period:
     """The totals of a range within one slot, from its records and the stored totals of their conversations."""
     begun = [each for each in conversations if since <= each.first < until]
     others = (each for each in conversations if not since <= each.first < until)

@@ -35,7 +35,7 @@ def unpack(data: Data) -> bytes:
     return data.encode() if isinstance(data, str) else data.base64
 
 
-class Regime(Struct, frozen=True):
+class RecordedSettings(Struct, frozen=True):
     """The settings that decide what is forwarded. No other setting reaches a tape."""
 
     window: int | None = None
@@ -91,7 +91,7 @@ class Recording(Line, tag="recording"):
 
     reefline: str
     time: float
-    settings: Regime
+    settings: RecordedSettings
     explicit: list[str] = []
     match_ignore: tuple[str, ...] = ()
     match_ignore_fields: tuple[str, ...] = ()

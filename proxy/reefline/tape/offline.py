@@ -1,4 +1,4 @@
-"""The pipeline's two ends, for when there is no network at either."""
+"""An in-memory reply and client, for replay and `simulate`."""
 
 from collections.abc import Iterable
 

@@ -16,7 +16,7 @@ from reefline.tape.bodies import Parts, plain, split
 from reefline.tape.matching import Matcher
 from reefline.tape.privacy import Scrubber
 from reefline.tape.reading import Recorded, Run, Tape
-from reefline.tape.rerun import Stage, chunks_of, head_of
+from reefline.tape.rerun import ReplayPipeline, chunks_of, head_of
 from reefline.transport.types import Client, Request, give, record_of
 from reefline.wire.dialects import endpoint_of
 
@@ -44,7 +44,9 @@ class Player:
         self._tape, self._settings, self._journal, self._fail = tape, settings, journal, fail
         self._matcher = Matcher(tape, settings)
         self._routes = {recorded.exchange.route for recorded in tape.exchanges}
-        self._stages: dict[Run, Stage] = {run: Stage(settings, run, store, session, journal) for run in tape.runs}
+        self._stages: dict[Run, ReplayPipeline] = {
+            run: ReplayPipeline(settings, run, store, session, journal) for run in tape.runs
+        }
         self._turn = asyncio.Lock()
         self.played: set[Recorded] = set()
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
 
-from reefline.errors import whereabouts
+from reefline.errors import error_location
 from reefline.formats.record import Record
 from reefline.pipeline.core import Pipeline
 from reefline.settings import Settings
@@ -19,15 +19,15 @@ from reefline.tape import lines
 from reefline.tape.file import TapeFile
 from reefline.tape.privacy import Scrubber
 from reefline.tape.stores import Watched
-from reefline.tape.writer import Heard, Writer
-from reefline.transport.types import Client, Head, Reply, Request, Send, UpstreamError, Witness
+from reefline.tape.writer import CapturedReply, Writer
+from reefline.transport.types import Client, Head, ReplayHook, Reply, Request, Send, UpstreamError
 from reefline.wire.compression import readable_offer
-from reefline.wire.tokens import BYTES, Ruler, Vocabulary
+from reefline.wire.tokens import BYTES, Tokenizer, TokenizerLoader
 
 T = TypeVar("T")
 
 
-class Counting(Vocabulary):
+class Counting(TokenizerLoader):
     """Remembers what the vocabulary counted, so that a replay needs none."""
 
     def __init__(self) -> None:
@@ -35,16 +35,16 @@ class Counting(Vocabulary):
         super().__init__()
 
     @property
-    def ruler(self) -> Ruler:
+    def tokenizer(self) -> Tokenizer:
         return self._ruler
 
-    @ruler.setter
-    def ruler(self, ruler: Ruler) -> None:
+    @tokenizer.setter
+    def tokenizer(self, tokenizer: Tokenizer) -> None:
         def count(text: str) -> int:
-            self.counted.append((text, tokens := ruler.count(text)))
+            self.counted.append((text, tokens := tokenizer.count(text)))
             return tokens
 
-        self._ruler = ruler if ruler is BYTES else Ruler(ruler.unit, count)
+        self._ruler = tokenizer if tokenizer is BYTES else Tokenizer(tokenizer.unit, count)
 
     def drain(self) -> list[tuple[str, int]]:
         return [self.counted.popleft() for _ in range(len(self.counted))]
@@ -59,7 +59,7 @@ class Recorder:
         self.settings, self._fail = settings, fail
         self.scrubber = Scrubber(settings.redact, [settings.access_token or "", *settings.callers.values()])
         self.writer = Writer(begin, self.scrubber, settings.max_body_mb << 20)
-        self.store, self.vocabulary = Watched(store, self._inherit), Counting()
+        self.store, self.tokenizers = Watched(store, self._inherit), Counting()
         self.written = 0
         self._numbers = itertools.count()
         self._thread = ThreadPoolExecutor(1, "tape")
@@ -68,7 +68,7 @@ class Recorder:
     async def handle(self, pipeline: Pipeline, request: Request, send: Send, client: Client) -> None:
         if self.settings.redact and (offer := request.headers.get("Accept-Encoding")):
             request.headers["Accept-Encoding"] = readable_offer(offer)
-        take = _Take(self, next(self._numbers), request, send, client)
+        take = _ExchangeRecorder(self, next(self._numbers), request, send, client)
         try:
             await pipeline.handle(request, take.send, take, take)
         finally:
@@ -79,7 +79,7 @@ class Recorder:
         return self._thread.submit(self._attempt, job)
 
     def write(self, *entries: lines.Entry) -> None:
-        self.writer.counts(self.vocabulary.drain())
+        self.writer.counts(self.tokenizers.drain())
         self.writer.write(*entries)
         self.written += sum(isinstance(entry, lines.Exchange) for entry in entries)
 
@@ -95,7 +95,7 @@ class Recorder:
 
     def _attempt(self, job: Callable[[], object]) -> None:
         if self._stopped:
-            self.vocabulary.drain()
+            self.tokenizers.drain()
             return
         try:
             job()
@@ -104,7 +104,7 @@ class Recorder:
 
     def _stop(self, error: Exception) -> None:
         self._stopped = True
-        cause = error.strerror if isinstance(error, OSError) else f"a fault in Reefline ({whereabouts(error)})"
+        cause = error.strerror if isinstance(error, OSError) else f"a fault in Reefline ({error_location(error)})"
         self._fail(f"Recording stopped after {self.written} exchanges, and requests go on unrecorded: {cause}")
 
     def _inherit(self, id: str, plan: bytes, originals: list[Archived]) -> None:
@@ -114,17 +114,17 @@ class Recorder:
 @dataclass(slots=True)
 class _Sent:
     kept: lines.Attempt
-    heard: Heard | None = None
+    heard: CapturedReply | None = None
 
 
-class _Take(Witness):
+class _ExchangeRecorder(ReplayHook):
     """One exchange. It stands in for the client, and is the witness."""
 
     def __init__(self, recorder: Recorder, number: int, request: Request, send: Send, client: Client) -> None:
         self._recorder, self._request, self._send, self._client = recorder, request, send, client
         self._began = time.perf_counter()
         self._sent: list[_Sent] = []
-        self._heard: Heard | None = None
+        self._heard: CapturedReply | None = None
         self._seen: dict[str, list[Any]] = {}
         route = recorder.settings.routes.get(request.route.name)
         self._exchange = lines.Exchange(
@@ -138,12 +138,12 @@ class _Take(Witness):
             caller=request.caller,
             headers=[],
             body=lines.Body(),
-            unit=recorder.vocabulary.ruler.unit,
+            unit=recorder.tokenizers.tokenizer.unit,
         )
 
-    def saw(self, name: str, value: T) -> T:
+    def record_or_replay(self, name: str, value: T) -> T:
         if name == "scale":
-            self._exchange.unit = self._recorder.vocabulary.ruler.unit
+            self._exchange.unit = self._recorder.tokenizers.tokenizer.unit
         if name != "time":  # a replay is journalled when it happens
             self._seen.setdefault(name, []).append(value)
         return value
@@ -162,11 +162,11 @@ class _Take(Witness):
         except UpstreamError as error:
             sent.kept.error = str(error)
             raise
-        sent.heard = Heard(reply.head)
+        sent.heard = CapturedReply(reply.head)
         return _Overheard(reply, sent.heard, self._ms)
 
     async def begin(self, head: Head) -> None:
-        self._heard = Heard(head)
+        self._heard = CapturedReply(head)
         await self._client.begin(head)
 
     async def write(self, chunk: bytes) -> None:
@@ -214,7 +214,7 @@ class _Take(Witness):
 
 
 class _Overheard:
-    def __init__(self, reply: Reply, heard: Heard, ms: Callable[[], int]) -> None:
+    def __init__(self, reply: Reply, heard: CapturedReply, ms: Callable[[], int]) -> None:
         self._reply, self._heard, self._ms = reply, heard, ms
         self.head = reply.head
 

@@ -24,11 +24,11 @@ from reefline.tape.difference import between_bodies
 from reefline.tape.offline import Canned, Sink
 from reefline.tape.privacy import TEXT_MASK, WORD_MASK
 from reefline.tape.reading import Recorded, Run
-from reefline.tape.regime import as_recorded, for_replay
+from reefline.tape.recorded_settings import as_recorded, for_replay
 from reefline.tape.stores import Sandboxed
 from reefline.tape.writer import count_key
-from reefline.transport.types import Answer, Head, Reply, Request, UpstreamError, Witness
-from reefline.wire.tokens import BYTES, Ruler, Vocabulary
+from reefline.transport.types import Answer, Head, ReplayHook, Reply, Request, UpstreamError
+from reefline.wire.tokens import BYTES, Tokenizer, TokenizerLoader
 
 T = TypeVar("T")
 
@@ -36,7 +36,7 @@ _SEEN_TYPES: dict[str, Any] = {"window": Window | None, "scale": Scale}
 _ANY_WINDOW = 1 << 40  # keeps `Windows` from looking for one: the witness supplies it
 
 
-class Stage:
+class ReplayPipeline:
     """A pipeline for the exchanges of one run."""
 
     def __init__(
@@ -47,14 +47,14 @@ class Stage:
         self._settings = settings = replace(for_replay(today, run.recording), judge="off", record_misses=False)
         sandbox = cast(Store, Sandboxed(store, run.inherited))
         self._windows = Windows(replace(settings, window=_ANY_WINDOW, models={}), sandbox, session)
-        self._vocabulary = Vocabulary()
-        self._pipeline = Pipeline(settings, sandbox, self._windows, Judge(settings, sandbox, True), self._vocabulary)
+        self._tokenizers = TokenizerLoader()
+        self._pipeline = Pipeline(settings, sandbox, self._windows, Judge(settings, sandbox, True), self._tokenizers)
         self._pipeline.journal = journal
 
     async def rerun(self, recorded: Recorded) -> tuple[str, Answer | None]:
         """How strict mode fails, if it does; and the refusal that today's window calls for, if the tape has none."""
         unit, sink = recorded.exchange.unit, Sink()
-        self._vocabulary.ruler = BYTES if unit == BYTES.unit else Ruler(unit, self._count)
+        self._tokenizers.tokenizer = BYTES if unit == BYTES.unit else Tokenizer(unit, self._count)
         request, script = recorded.request(), _Script(recorded, self._strict)
         resized = self._resize(recorded, script.seen)
         await self._pipeline.handle(request, script.send, sink, script)
@@ -87,7 +87,7 @@ class Stage:
         return now != then
 
 
-class _Script(Witness):
+class _Script(ReplayHook):
     def __init__(self, recorded: Recorded, strict: bool) -> None:
         self._recorded, self._strict = recorded, strict
         late = recorded.figures.seen if recorded.figures else {}
@@ -96,7 +96,7 @@ class _Script(Witness):
         self.sent, self.fault = 0, ""
         self.finished = asyncio.Event()
 
-    def saw(self, name: str, value: T) -> T:
+    def record_or_replay(self, name: str, value: T) -> T:
         if not (values := self.seen.get(name)):
             return value
         recorded = values.pop(0) if len(values) > 1 else values[0]

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from reefline.formats.plan import StoredPlan
-from reefline.store.base import Archived, Claim, Store
+from reefline.store.base import Archived, PlanBinding, Store
 from reefline.tape.lines import Inherited, unpack
 
 
@@ -23,17 +23,17 @@ class Watched(_Wrapper):
     def __init__(self, store: Store, found: Callable[[str, bytes, list[Archived]], None]) -> None:
         super().__init__(store)
         self._found = found
-        self._made: set[tuple[str, Claim]] = set()
+        self._made: set[tuple[str, PlanBinding]] = set()
         self._untold: defaultdict[str, list[tuple[str, int, str, int]]] = defaultdict(list)
         self._fetched: set[str] = set()
 
-    async def claims(self, family: str, shallowest: int, deepest: int) -> list[Claim]:
+    async def claims(self, family: str, shallowest: int, deepest: int) -> list[PlanBinding]:
         claims = await self._store.claims(family, shallowest, deepest)
         for claim in claims:
             self._note(family, claim)
         return claims
 
-    async def claim(self, family: str, claim: Claim) -> str:
+    async def claim(self, family: str, claim: PlanBinding) -> str:
         self._made.add((family, claim))
         winner = await self._store.claim(family, claim)
         self._note(family, claim._replace(plan=winner))
@@ -51,7 +51,7 @@ class Watched(_Wrapper):
         """The claims on inherited plans that have come to light since the last call."""
         return [Inherited(id, self._untold.pop(id)) for id in self._fetched & self._untold.keys()]
 
-    def _note(self, family: str, claim: Claim) -> None:
+    def _note(self, family: str, claim: PlanBinding) -> None:
         if (family, claim) not in self._made:
             self._made.add((family, claim))
             self._untold[claim.plan].append((family, claim.depth, claim.key.hex(), claim.generation))
@@ -62,18 +62,18 @@ class Sandboxed(_Wrapper):
 
     def __init__(self, store: Store, inherited: Sequence[Inherited]) -> None:
         super().__init__(store)
-        self._claims: defaultdict[str, list[Claim]] = defaultdict(list)
+        self._claims: defaultdict[str, list[PlanBinding]] = defaultdict(list)
         self._named: dict[str, bytes] = {}
         self._inherited = {each.id: each for each in inherited if each.plan}
         for each in inherited:
             for family, depth, key, generation in each.claims:
-                self._claims[family].append(Claim(depth, bytes.fromhex(key), generation, each.id))
+                self._claims[family].append(PlanBinding(depth, bytes.fromhex(key), generation, each.id))
 
-    async def claims(self, family: str, shallowest: int, deepest: int) -> list[Claim]:
+    async def claims(self, family: str, shallowest: int, deepest: int) -> list[PlanBinding]:
         found = [claim for claim in self._claims[family] if shallowest <= claim.depth <= deepest]
         return sorted(found, key=lambda claim: (claim.depth, claim.generation), reverse=True)
 
-    async def claim(self, family: str, claim: Claim) -> str:
+    async def claim(self, family: str, claim: PlanBinding) -> str:
         self._claims[family].append(claim)
         standing = next(each for each in self._claims[family] if each[:3] == claim[:3])
         if standing is not claim:

@@ -14,7 +14,7 @@ from reefline.transport.types import Head, Request
 
 
 @dataclass(slots=True)
-class Heard:
+class CapturedReply:
     """A reply as it goes by."""
 
     head: Head
@@ -51,7 +51,7 @@ class Writer:
         before, messages, after = map(self._number, split(request.body))
         return self._scrubber.request_headers(request.headers), Body(before, self._link(messages), after)
 
-    def reply(self, heard: Heard) -> lines.Reply:
+    def reply(self, heard: CapturedReply) -> lines.Reply:
         """It stays as it came, compressed or not, unless something has to be taken out of it."""
         headers, chunks = heard.head.headers.copy(), [(ms, len(chunk)) for ms, chunk in heard.chunks]
         body = b"".join(chunk for _, chunk in heard.chunks)

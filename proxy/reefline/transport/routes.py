@@ -18,7 +18,7 @@ class Route(NamedTuple):
             return self.base + _VERSION.sub("", target, count=1)
         return self.base + target
 
-    def is_left_by(self, path: str) -> bool:
+    def escapes_base(self, path: str) -> bool:
         """Whether `..` could take this path above the base, however the upstream reads escaped slashes."""
         depth = 0
         for segment in self.url(path).removeprefix(self.base).split("/") if _PARENT.search(path) else ():

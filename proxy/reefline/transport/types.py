@@ -94,10 +94,10 @@ async def give(client: Client, answer: Answer) -> None:
     await client.end()
 
 
-class Witness:
-    """Is shown whatever a decision depends on besides the request, the settings, the counts and the stored plans."""
+class ReplayHook:
+    """Lets a tape record inputs such as the clock and the salt, and supply them again in replay."""
 
-    def saw(self, name: str, value: T) -> T:
+    def record_or_replay(self, name: str, value: T) -> T:
         """Return the value to go on with. A name may come up several times in one request."""
         return value
 

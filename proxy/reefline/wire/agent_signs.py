@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from hashlib import sha256
 
-from reefline.wire.body import History
+from reefline.wire.body import RequestBody
 from reefline_rules.conversation import Kind, Role
 
 _CONVERSATION_HEADERS = (
@@ -23,7 +23,7 @@ _RECALL_SIGNS = (
 )
 
 
-def conversation_of(history: History, headers: Mapping[str, str]) -> str:
+def conversation_of(history: RequestBody, headers: Mapping[str, str]) -> str:
     """A label for the journal. Side calls share a client's session id, so the opening turn is part of it."""
     named = "\0".join([headers.get(name, "") for name in _CONVERSATION_HEADERS]).encode(errors="replace")
     return sha256(history.links[max(history.opening() - 1, 0)].chain + named).hexdigest()[:12]
@@ -33,7 +33,7 @@ def is_subagent(headers: Mapping[str, str]) -> bool:
     return any(name in headers for name in _SUBAGENT_HEADERS)
 
 
-def recall_tool(history: History) -> str | None:
+def recall_tool(history: RequestBody) -> str | None:
     """The name under which this agent can call the recall tool, if it is among its tools."""
     fields = [entry for name, entry in history.preamble.items() if name in history.dialect.tool_fields]
     texts = [entry.message.blocks[0].text for entry in fields]

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from reefline._util.lru import Lru
 from reefline.wire.dialects import Dialect
 from reefline.wire.json_spans import TOO_DEEP, OverLimit, Span, Unreadable, check_size, elements, loads, members
-from reefline.wire.messages import INLINE_BYTES, Entries, Entry
+from reefline.wire.messages import INLINE_BYTES, MessageCache, WireMessage
 from reefline_rules.conversation import Message, Role
 
 MAX_MESSAGES = 200_000
@@ -35,14 +35,14 @@ class Link(NamedTuple):
 
 
 @dataclass(slots=True, eq=False)
-class History:
+class RequestBody:
     dialect: Dialect
     caller: str
     data: bytes
     fields: dict[str, Span]
-    preamble: dict[str, Entry]
+    preamble: dict[str, WireMessage]
     """The system text and the tool definitions, by field."""
-    entries: list[Entry]
+    entries: list[WireMessage]
     links: list[Link]
     wrapped: bool = False
     conversation: str = ""
@@ -72,22 +72,22 @@ class History:
         """How many messages there are up to and including the model's last."""
         return len(self.entries) - self._count_to_model(reversed(self.entries))
 
-    def _count_to_model(self, entries: Iterable[Entry]) -> int:
+    def _count_to_model(self, entries: Iterable[WireMessage]) -> int:
         return next((n for n, entry in enumerate(entries) if entry.message.role is Role.MODEL), len(self.entries))
 
 
 class _Remembered(NamedTuple):
     probe: bytes
     probe_at: int
-    history: History
+    history: RequestBody
 
 
-class Histories:
-    def __init__(self, entries: Entries) -> None:
+class BodyReader:
+    def __init__(self, entries: MessageCache) -> None:
         self._entries = entries
-        self._recent: Lru[History, _Remembered] = Lru(_MEMORY_BYTES, _MOST_KEPT)
+        self._recent: Lru[RequestBody, _Remembered] = Lru(_MEMORY_BYTES, _MOST_KEPT)
 
-    async def read(self, dialect: Dialect, caller: str, data: bytes) -> History:
+    async def read(self, dialect: Dialect, caller: str, data: bytes) -> RequestBody:
         """Raises `Unreadable` or `OverLimit`."""
         base, shared = self._nearest(dialect, caller, data)
         unseen = len(data) - (base.links[shared - 1].end if base else 0)
@@ -104,17 +104,17 @@ class Histories:
             self._remember(history)
         return history
 
-    def recent(self) -> list[History]:
+    def recent(self) -> list[RequestBody]:
         return [remembered.history for remembered in self._recent.newest_first()]
 
-    def _remember(self, history: History) -> None:
+    def _remember(self, history: RequestBody) -> None:
         """The probe lies late enough to tell conversations apart, and before the cache marks that clients move."""
         link = history.links[max(0, min(len(history.links) * 3 // 4, len(history.links) - 4))]
         at = max(link.start, (link.start + link.end - _PROBE_BYTES) // 2)
         remembered = _Remembered(history.data[at : min(at + _PROBE_BYTES, link.end)], at, history)
         self._recent.put(history, remembered, 2 * len(history.data) + 1800 * len(history.links))
 
-    def _nearest(self, dialect: Dialect, caller: str, data: bytes) -> tuple[History | None, int]:
+    def _nearest(self, dialect: Dialect, caller: str, data: bytes) -> tuple[RequestBody | None, int]:
         """A remembered history that this body carries on, and how many of its messages stand unchanged."""
         if len(data) >= _WORTH_COMPARING:
             for probe, at, base in self._recent.newest_first():
@@ -124,10 +124,10 @@ class Histories:
                         return base, shared
         return None, 0
 
-    def _read(self, dialect: Dialect, caller: str, data: bytes, base: History | None, shared: int) -> History:
+    def _read(self, dialect: Dialect, caller: str, data: bytes, base: RequestBody | None, shared: int) -> RequestBody:
         if base:
             fields, spans = _split_rest(data, base, shared)
-            history = History(dialect, caller, data, fields, {}, base.entries[:shared], base.links[:shared])
+            history = RequestBody(dialect, caller, data, fields, {}, base.entries[:shared], base.links[:shared])
         else:
             check_size(data)
             fields = members(data)
@@ -136,14 +136,14 @@ class Histories:
             if dialect.history_field not in fields:
                 raise Unreadable("no-history")
             spans = elements(data, fields[dialect.history_field])
-            history = History(dialect, caller, data, fields, {}, [], [], wrapped=bool(wrapper))
-        if history.value(*dialect.held_fields):
+            history = RequestBody(dialect, caller, data, fields, {}, [], [], wrapped=bool(wrapper))
+        if history.value(*dialect.server_history_fields):
             raise Unreadable("held-history")
         self._read_messages(history, list(islice(spans, MAX_MESSAGES + 1)))
         self._read_preamble(history, base)
         return history
 
-    def _read_messages(self, history: History, spans: list[Span]) -> None:
+    def _read_messages(self, history: RequestBody, spans: list[Span]) -> None:
         if len(history.links) + len(spans) > MAX_MESSAGES:
             raise OverLimit(f"the body holds more than {MAX_MESSAGES:,} messages")
         if not (history.links or spans):
@@ -162,7 +162,7 @@ class Histories:
             history.entries.append(entry)
             history.links.append(link)
 
-    def _read_preamble(self, history: History, base: History | None) -> None:
+    def _read_preamble(self, history: RequestBody, base: RequestBody | None) -> None:
         for name in (*history.dialect.system_fields, *history.dialect.tool_fields):
             if not (span := history.fields.get(name)):
                 continue
@@ -177,7 +177,7 @@ def _same(old: bytes, old_span: Span, new: bytes, span: Span) -> bool:
     return len(before) == span.end - span.start and new.startswith(before, span.start)
 
 
-def _shared_links(base: History, data: bytes) -> int:
+def _shared_links(base: RequestBody, data: bytes) -> int:
     """Bisects, comparing each stretch of bytes at most about twice."""
     old, low, high, equal_to = memoryview(base.data), 0, len(base.links), 0
     while low < high:
@@ -190,7 +190,7 @@ def _shared_links(base: History, data: bytes) -> int:
     return low
 
 
-def _split_rest(data: bytes, base: History, shared: int) -> tuple[dict[str, Span], Iterable[Span]]:
+def _split_rest(data: bytes, base: RequestBody, shared: int) -> tuple[dict[str, Span], Iterable[Span]]:
     """The body's fields and its further messages, found by putting a stub in the place of the shared part."""
     name, cut = base.dialect.history_field, base.links[shared - 1].end
     stub = b'{"%s":[{}' % name.encode()

@@ -8,7 +8,7 @@ from weakref import WeakValueDictionary
 from reefline.wire.dialects import Dialect
 from reefline.wire.dialects.base import opaque
 from reefline.wire.json_spans import Json, Unreadable, loads
-from reefline.wire.tokens import Ruler
+from reefline.wire.tokens import Tokenizer
 from reefline_rules.conversation import Block, Kind, Message, Role
 
 INLINE_BYTES = 96_000
@@ -17,7 +17,7 @@ _FRAMING_TOKENS = 4
 _MISSHAPEN = (AttributeError, LookupError, TypeError)
 
 
-class Entry:
+class WireMessage:
     __slots__ = ("__weakref__", "digest", "held", "identity", "message", "size", "thoughts", "tokens", "unit")
 
     def __init__(self, digest: bytes, size: int, message: Message, held: bool = False) -> None:
@@ -26,16 +26,16 @@ class Entry:
         self.thoughts = sum(block.kind is Kind.THINKING for block in message.blocks)
         self.tokens, self.unit = 0, ""
 
-    def count(self, ruler: Ruler) -> None:
-        blocks = tuple(_counted(block, ruler) for block in self.message.blocks)
+    def count(self, tokenizer: Tokenizer) -> None:
+        blocks = tuple(_counted(block, tokenizer) for block in self.message.blocks)
         self.message = Message(self.message.role, blocks)
-        self.tokens, self.unit = sum(block.tokens for block in blocks), ruler.unit
+        self.tokens, self.unit = sum(block.tokens for block in blocks), tokenizer.unit
 
 
-def _counted(block: Block, ruler: Ruler) -> Block:
+def _counted(block: Block, tokenizer: Tokenizer) -> Block:
     if block.kind is Kind.MEDIA and block.tokens:
         return block
-    tokens = _FRAMING_TOKENS + ruler.count(block.tool + block.text) if block.text or block.call_id else 0
+    tokens = _FRAMING_TOKENS + tokenizer.count(block.tool + block.text) if block.text or block.call_id else 0
     return Block(block.kind, block.text, block.call_id, block.tool, block.error, tokens)
 
 
@@ -59,13 +59,13 @@ def blocks_of(dialect: Dialect, message: Json) -> tuple[Block, ...]:
         return (opaque(message).block,)
 
 
-class Entries:
+class MessageCache:
     """Finds the entry for some bytes for as long as any history still uses it."""
 
     def __init__(self) -> None:
-        self._known: WeakValueDictionary[tuple[str, bytes], Entry] = WeakValueDictionary()
+        self._known: WeakValueDictionary[tuple[str, bytes], WireMessage] = WeakValueDictionary()
 
-    def message(self, dialect: Dialect, raw: bytes | memoryview) -> Entry:
+    def message(self, dialect: Dialect, raw: bytes | memoryview) -> WireMessage:
         digest = sha256(raw).digest()
         if (entry := self._known.get((dialect.name, digest))) is None:
             parsed = loads(bytes(raw))
@@ -74,31 +74,33 @@ class Entries:
                 dialect.parts(parsed)  # a fold may have to add to them
             except _MISSHAPEN as error:
                 raise Unreadable("misshapen-message") from error
-            entry = Entry(digest, len(raw), Message(role, blocks_of(dialect, parsed)), held)
+            entry = WireMessage(digest, len(raw), Message(role, blocks_of(dialect, parsed)), held)
             self._known[dialect.name, digest] = entry
         return entry
 
-    def preamble(self, raw: bytes | memoryview) -> Entry:
+    def preamble(self, raw: bytes | memoryview) -> WireMessage:
         """The system text or the tool definitions, where they stand outside the history."""
         digest = sha256(raw).digest()
         if (entry := self._known.get(("", digest))) is None:
             text = opaque(loads(bytes(raw))).block.text
-            entry = self._known["", digest] = Entry(digest, len(raw), Message(Role.SYSTEM, (Block(Kind.SYSTEM, text),)))
+            entry = self._known["", digest] = WireMessage(
+                digest, len(raw), Message(Role.SYSTEM, (Block(Kind.SYSTEM, text),))
+            )
         return entry
 
 
-async def total(entries: Sequence[Entry], ruler: Ruler) -> int:
+async def total(entries: Sequence[WireMessage], tokenizer: Tokenizer) -> int:
     """The entries' tokens, counting those that this ruler has not yet measured."""
-    unit = ruler.unit
+    unit = tokenizer.unit
     if fresh := [entry for entry in entries if entry.unit != unit]:
         if sum(entry.size for entry in fresh) > INLINE_BYTES:
-            await asyncio.to_thread(_count, fresh, ruler)
+            await asyncio.to_thread(_count, fresh, tokenizer)
         else:
-            _count(fresh, ruler)
+            _count(fresh, tokenizer)
     return sum([entry.tokens for entry in entries])
 
 
-def _count(entries: Iterable[Entry], ruler: Ruler) -> None:
+def _count(entries: Iterable[WireMessage], tokenizer: Tokenizer) -> None:
     for entry in entries:
-        if entry.unit != ruler.unit:
-            entry.count(ruler)
+        if entry.unit != tokenizer.unit:
+            entry.count(tokenizer)

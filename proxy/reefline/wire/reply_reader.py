@@ -22,7 +22,7 @@ _FIELD = re.compile(rb"^(data|error):(.*)", re.MULTILINE)
 _MISSHAPEN = (AttributeError, LookupError, TypeError, ValueError, RecursionError)
 
 
-class Watcher:
+class ReplyReader:
     def __init__(self, dialect: Dialect, head: Head) -> None:
         self._dialect, self._status = dialect, head.status
         self._is_stream = head.status == 200 and "event-stream" in head.headers.get("Content-Type", "")

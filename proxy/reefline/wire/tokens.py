@@ -15,30 +15,32 @@ _CHUNK = 16_000  # tiktoken panics on very long runs of spaces
 _PATIENCE_S = 3.0
 
 
-class Ruler(NamedTuple):
+class Tokenizer(NamedTuple):
     unit: str
     count: Callable[[str], int]
 
 
-BYTES = Ruler("bytes", lambda text: math.ceil(len(text.encode(errors="surrogatepass")) / BYTES_PER_TOKEN))
+BYTES = Tokenizer("bytes", lambda text: math.ceil(len(text.encode(errors="surrogatepass")) / BYTES_PER_TOKEN))
 
 
-def load_o200k() -> Ruler:
+def load_o200k() -> Tokenizer:
     """Reads `TIKTOKEN_CACHE_DIR`, or downloads. Raises `OSError` or `ValueError` if neither works."""
     import tiktoken
     from tiktoken_ext.openai_public import o200k_base
 
-    vocabulary = o200k_base()
-    encode = tiktoken.Encoding(**vocabulary).encode_ordinary
-    vocabulary["mergeable_ranks"].clear()  # the encoder has its own copy
-    return Ruler("o200k", lambda text: sum(len(encode(text[at : at + _CHUNK])) for at in range(0, len(text), _CHUNK)))
+    definition = o200k_base()
+    encode = tiktoken.Encoding(**definition).encode_ordinary
+    definition["mergeable_ranks"].clear()  # the encoder has its own copy
+    return Tokenizer(
+        "o200k", lambda text: sum(len(encode(text[at : at + _CHUNK])) for at in range(0, len(text), _CHUNK))
+    )
 
 
-class Vocabulary:
+class TokenizerLoader:
     """Offers the best ruler that there is so far."""
 
-    def __init__(self, ruler: Ruler = BYTES) -> None:
-        self.ruler = ruler
+    def __init__(self, tokenizer: Tokenizer = BYTES) -> None:
+        self.tokenizer = tokenizer
         self._patient_until = 0.0
 
     def load(self) -> None:
@@ -46,15 +48,15 @@ class Vocabulary:
         self._patient_until = time.monotonic() + _PATIENCE_S
         threading.Thread(target=self._load, name="vocabulary", daemon=True).start()
 
-    async def settled(self) -> Ruler:
+    async def wait_until_ready(self) -> Tokenizer:
         """The ruler, after a short wait if the vocabulary has only just begun to load."""
         while time.monotonic() < self._patient_until:
             await asyncio.sleep(0.01)
-        return self.ruler
+        return self.tokenizer
 
     def _load(self) -> None:
         try:
-            self.ruler = load_o200k()
+            self.tokenizer = load_o200k()
         except (OSError, ValueError):
             log.info("No o200k vocabulary: counting by bytes, corrected by reported usage. See `reefline doctor`")
         finally:

@@ -9,7 +9,7 @@ from weakref import WeakKeyDictionary, WeakSet, WeakValueDictionary
 
 from reefline_rules.analysis import notices, passages
 from reefline_rules.analysis.names import names_in
-from reefline_rules.analysis.passages import Reading
+from reefline_rules.analysis.passages import SplitText
 from reefline_rules.analysis.sizes import byte_size, slices, utf8
 from reefline_rules.analysis.tools import Call, file_name, files_named, read_call
 from reefline_rules.conversation import Block, Kind, Message
@@ -31,90 +31,90 @@ WORK = (Kind.RESULT, Kind.CALL, Kind.PROSE)  # the blocks whose lines can be quo
 
 
 @dataclass(slots=True, eq=False, weakref_slot=True)
-class _Holder:
-    reading: Reading | None = None
+class _CacheSlot:
+    split: SplitText | None = None
 
 
 @dataclass(frozen=True, slots=True)
-class Gist:
+class BlockInfo:
     digest: bytes
     size: int
     """In bytes."""
-    holder: _Holder
+    slot: _CacheSlot
     call: Call | None = None
     files: frozenset[str] = frozenset()
     """The files that a call or a text names, without their folders."""
-    words: str = ""
+    human_text: str = ""
     """The start of what a person wrote here."""
     names: frozenset[str] = frozenset()
     """The names in what a person wrote."""
-    passing: str = ""
+    notice_kind: str = ""
     output: bytes = b""
     """A digest of a result, less the timings and reminders that differ from run to run."""
     end: int = 0
     """Where a result's own text ends, and the client's reminders begin."""
-    standing: bool = False
+    holds_instructions: bool = False
     failed: bool = False
     unfinished: bool = False
     partial: bool = False
-    pointer: bool = False
+    says_unchanged: bool = False
 
 
-class _Readings:
-    """A reading goes with the last gist of its text, or, least lately used first, once all of them pass a bound."""
+class _SplitTexts:
+    """An LRU cache of split texts, which also drops one when no message uses it."""
 
     def __init__(self, bound: int) -> None:
         self.bound = self._room = bound
-        self._holders = WeakValueDictionary[bytes, _Holder]()
+        self._holders = WeakValueDictionary[bytes, _CacheSlot]()
         self._weights = OrderedDict[bytes, int]()
 
-    def holder(self, digest: bytes) -> _Holder:
-        return self._holders.setdefault(digest, _Holder())
+    def slot(self, digest: bytes) -> _CacheSlot:
+        return self._holders.setdefault(digest, _CacheSlot())
 
-    def get(self, gist: Gist) -> Reading | None:
-        if reading := gist.holder.reading:
-            self._weights.move_to_end(gist.digest)
-        return reading
+    def get(self, info: BlockInfo) -> SplitText | None:
+        if split := info.slot.split:
+            self._weights.move_to_end(info.digest)
+        return split
 
-    def put(self, gist: Gist, reading: Reading) -> None:
-        self._room += self._weights.pop(gist.digest, 0) - reading.weight
-        gist.holder.reading, self._weights[gist.digest] = reading, reading.weight
+    def put(self, info: BlockInfo, split: SplitText) -> None:
+        self._room += self._weights.pop(info.digest, 0) - split.weight
+        info.slot.split, self._weights[info.digest] = split, split.weight
         while self._room < 0:
             digest, weight = self._weights.popitem(last=False)
-            self.holder(digest).reading = None
+            self.slot(digest).split = None
             self._room += weight
 
 
-class Analyst:
+class BlockCache:
     def __init__(self, cache_bytes: int) -> None:
-        self._gists = WeakKeyDictionary[Message, tuple[Gist, ...]]()  # they are small, and go with their messages
-        self._readings = _Readings(cache_bytes)
+        self._infos = WeakKeyDictionary[Message, tuple[BlockInfo, ...]]()  # they are small, and go with their messages
+        self._splits = _SplitTexts(cache_bytes)
         self._read_ahead = WeakSet[Message]()
 
-    def gists(self, message: Message) -> tuple[Gist, ...]:
-        if (gists := self._gists.get(message)) is None:
-            gists = self._gists[message] = tuple([_gist(block, self._readings) for block in message.blocks])
-        return gists
+    def infos(self, message: Message) -> tuple[BlockInfo, ...]:
+        if (infos := self._infos.get(message)) is None:
+            infos = self._infos[message] = tuple([_describe(block, self._splits) for block in message.blocks])
+        return infos
 
     def read_ahead(self, messages: Sequence[Message]) -> None:
         """Read back from the newest message. None is read ahead twice, or conversations would evict each other's."""
-        room = self._readings.bound // 4
+        room = self._splits.bound // 4
         for message in reversed(messages):
             if message in self._read_ahead or room < 0:
                 return
             self._read_ahead.add(message)
-            for block, gist in zip(message.blocks, self.gists(message), strict=True):
-                room -= self.reading(block, gist).weight if block.kind in WORK else 0
+            for block, info in zip(message.blocks, self.infos(message), strict=True):
+                room -= self.split(block, info).weight if block.kind in WORK else 0
 
-    def known(self, gist: Gist) -> Reading | None:
-        return self._readings.get(gist)
+    def known(self, info: BlockInfo) -> SplitText | None:
+        return self._splits.get(info)
 
-    def reading(self, block: Block, gist: Gist) -> Reading:
-        if reading := self.known(gist):
-            return reading
-        reading = passages.read(block, gist.end if block.kind is Kind.RESULT else len(block.text))
-        self._readings.put(gist, reading)
-        return reading
+    def split(self, block: Block, info: BlockInfo) -> SplitText:
+        if split := self.known(info):
+            return split
+        split = passages.read(block, info.end if block.kind is Kind.RESULT else len(block.text))
+        self._splits.put(info, split)
+        return split
 
 
 def _digest(*texts: str) -> bytes:
@@ -125,34 +125,34 @@ def _digest(*texts: str) -> bytes:
     return digest.digest()
 
 
-def _gist(block: Block, readings: _Readings) -> Gist:
+def _describe(block: Block, splits: _SplitTexts) -> BlockInfo:
     text = block.text
     digest, size = _digest(f"{block.kind} {block.tool}\n", text), byte_size(text)
-    holder = readings.holder(digest)
+    slot = splits.slot(digest)
     if block.kind is Kind.CALL:
         call = read_call(block)
-        return Gist(digest, size, holder, call, frozenset(map(file_name, (*call.paths, *files_named(call.subject)))))
+        return BlockInfo(digest, size, slot, call, frozenset(map(file_name, (*call.paths, *files_named(call.subject)))))
     if block.kind in (Kind.USER, Kind.SYSTEM, Kind.PROSE):
         words = notices.human_words(block)
         files = frozenset(map(file_name, files_named((text if block.kind is Kind.PROSE else words)[:_PROSE_READ])))
         passing = "" if block.kind is Kind.PROSE else notices.passing_kind(block)
         names = frozenset(names_in(words[:_PROSE_READ]))
-        return Gist(digest, size, holder, files=files, words=words[:200], names=names, passing=passing)
+        return BlockInfo(digest, size, slot, files=files, human_text=words[:200], names=names, notice_kind=passing)
     if block.kind is not Kind.RESULT:
-        return Gist(digest, size, holder)
+        return BlockInfo(digest, size, slot)
     end = notices.reminders_start(text)
     head = text[: min(end, _EDGE)]
     edges = f"{head}\n{text[max(0, end - _EDGE) : end]}"
     steady = text[: min(end, 2 * _EDGE)]
-    return Gist(
+    return BlockInfo(
         digest,
         size,
-        holder,
+        slot,
         output=_digest(_VOLATILE.sub("", steady), text[len(steady) : end].rstrip()),
         end=end,
-        standing=notices.is_standing(text[end:]),
+        holds_instructions=notices.is_standing(text[end:]),
         failed=block.error or bool(_FAILED.search(edges)),
         unfinished=bool(_UNFINISHED.search(edges)),
         partial=bool(_PARTIAL.search(edges)),
-        pointer=end <= 2 * _EDGE and bool(_POINTER.search(head)),
+        says_unchanged=end <= 2 * _EDGE and bool(_POINTER.search(head)),
     )

@@ -68,7 +68,7 @@ class Mention(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Reading:
+class SplitText:
     passages: tuple[Passage, ...]
     tokens: float
     """The estimate of the whole block, by which its passages are scaled to its true size."""
@@ -86,7 +86,7 @@ class Reading:
         return 700 + 260 * len(self.passages) + 70 * len(self.lines) + 130 * len(self.names) + len(self.text)
 
 
-def read(block: Block, end: int) -> Reading:
+def read(block: Block, end: int) -> SplitText:
     """Split a call's unescaped arguments, or another block's text up to `end`."""
     call = block.kind is Kind.CALL
     text, _, rest = call_texts(block) if call else (block.text, "", "")
@@ -114,7 +114,7 @@ def read(block: Block, end: int) -> Reading:
     count = splitter.line - text.endswith("\n", 0, end)
     span = (numbers[0], numbers[-1]) if len(numbers) * 2 > count else None
     tokens = estimate(block.text) if call else sum(passage.tokens for passage in passages) + estimate(text[end:])
-    return Reading(tuple(passages), tokens, count, span, lines, names, text if call else "")
+    return SplitText(tuple(passages), tokens, count, span, lines, names, text if call else "")
 
 
 @lru_cache(maxsize=1 << 14)

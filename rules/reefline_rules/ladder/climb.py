@@ -4,14 +4,14 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from reefline_rules.analysis.blocks import WORK
-from reefline_rules.analysis.transcript import Entry, History
+from reefline_rules.analysis.transcript import PlacedBlock, Transcript
 from reefline_rules.conversation import Kind
 from reefline_rules.ladder import last_resort
 from reefline_rules.ladder.facts import find_facts
 from reefline_rules.ladder.filling import HORIZON, fill, work_since
 from reefline_rules.ladder.layout import Layout
 from reefline_rules.ladder.pins import NEWEST_MESSAGES, find_pins, stale_notices
-from reefline_rules.plan import Budget, Cut, Fold, Options, Plan, Relief, Step
+from reefline_rules.plan import Budget, Cut, Fold, Options, Plan, Relief, Rung
 from reefline_rules.render import excerpts, markers
 from reefline_rules.render.index import Index
 
@@ -28,31 +28,31 @@ _BYTES_TARGET = 0.7  # of a limit on bytes
 
 
 class Ladder:
-    def __init__(self, history: History, budget: Budget, options: Options, previous: Plan | None) -> None:
-        self.history, self.budget, self.options = history, budget, options
-        self.layout = Layout(history, options, find_pins(history, options), stale_notices(history))
-        self.horizon = history.horizon(HORIZON * budget.target)
+    def __init__(self, transcript: Transcript, budget: Budget, options: Options, previous: Plan | None) -> None:
+        self.transcript, self.budget, self.options = transcript, budget, options
+        self.layout = Layout(transcript, options, find_pins(transcript, options), stale_notices(transcript))
+        self.horizon = transcript.horizon(HORIZON * budget.target)
         self._warnings: list[str] = []
         self._stops: dict[str, str] = {}
         arrived = {cut.at for cut in previous.cuts if cut.reason == ARRIVAL} if previous else set()
-        for entry in history.results if arrived else ():
+        for entry in transcript.results if arrived else ():
             if entry.at in arrived and entry in self.layout.pins.results:
                 del self.layout.pins.results[entry]
                 self.layout.released[entry] = ARRIVAL
 
-    def climb(self, verdicts: Mapping[Entry, float]) -> Relief:
-        history, layout = self.history, self.layout
+    def climb(self, verdicts: Mapping[PlacedBlock, float]) -> Relief:
+        transcript, layout = self.transcript, self.layout
         if self.budget.max_bytes is not None:
             self._meet_bytes(self.budget.max_bytes)
         if self._marked_size() > self.budget.target:
-            facts = find_facts(history, self.horizon)
+            facts = find_facts(transcript, self.horizon)
             layout.marked.update({entry: why for entry, why in facts.items() if entry not in layout.pins.results})
         if self._marked_size() <= self.budget.target and not layout.released:
             self._stops["facts"] = "reached the target"
             return self._relief([cut for entry in layout.marked if (cut := layout.stub(entry))], [], None)
         self._stops["facts"] = "no other result is superseded, resolved or repeated"
 
-        least_index = round(history.cost(markers.note_opens(self.options))) + _LEAST_INDEX
+        least_index = round(transcript.cost(markers.note_opens(self.options))) + _LEAST_INDEX
         floor = self._offload_old_media(layout.floor())
         foldable = self._foldable_cost(least_index)
         if floor + foldable > self.budget.limit:
@@ -65,21 +65,21 @@ class Ladder:
         return self._fill(floor + skeleton, floor + room, room, verdicts)
 
     def _marked_size(self) -> int:
-        return self.history.tokens - sum(e.block.tokens - self.layout.least(e) for e in self.layout.marked)
+        return self.transcript.tokens - sum(e.block.tokens - self.layout.least(e) for e in self.layout.marked)
 
     def _meet_bytes(self, most: int) -> None:
         """Offload media, oldest first, and turn what the limit leaves for text into a limit on tokens."""
-        history, budget = self.history, self.budget
-        media = [entry for entry in history.entries if entry.block.kind is Kind.MEDIA]
-        media_bytes = sum(entry.gist.size for entry in media)
-        text_bytes = sum(entry.gist.size for entry in history.entries) - media_bytes
-        per_token = max(text_bytes / max(history.tokens - sum(entry.block.tokens for entry in media), 1), 0.01)
+        transcript, budget = self.transcript, self.budget
+        media = [entry for entry in transcript.entries if entry.block.kind is Kind.MEDIA]
+        media_bytes = sum(entry.info.size for entry in media)
+        text_bytes = sum(entry.info.size for entry in transcript.entries) - media_bytes
+        per_token = max(text_bytes / max(transcript.tokens - sum(entry.block.tokens for entry in media), 1), 0.01)
         text_sent = min(text_bytes, per_token * budget.target, most / 2)
         for entry in media:
-            is_new = entry.at.message >= len(history.messages) - NEWEST_MESSAGES
+            is_new = entry.at.message >= len(transcript.messages) - NEWEST_MESSAGES
             if media_bytes + text_sent > most * (1 if is_new else _BYTES_TARGET):
                 self.layout.marked[entry] = "media"
-                media_bytes -= entry.gist.size
+                media_bytes -= entry.info.size
         kept = sum(entry.block.tokens for entry in media if entry not in self.layout.marked)
         if text_bytes + media_bytes + 200 * len(self.layout.marked) > most * 0.9:
             limit = kept + int((most - media_bytes) / per_token * 0.9)
@@ -88,8 +88,8 @@ class Ladder:
 
     def _offload_old_media(self, floor: int) -> int:
         """A user's images outlive their steps, so they go, oldest first, once they would crowd out all else."""
-        newest = len(self.history.messages) - NEWEST_MESSAGES
-        for entry in self.history.entries:
+        newest = len(self.transcript.messages) - NEWEST_MESSAGES
+        for entry in self.transcript.entries:
             if floor <= self.budget.target * (1 - LEAST_ROOM) or entry.at.message >= newest:
                 break
             if entry.block.kind is Kind.MEDIA and entry.is_users and entry.step and entry not in self.layout.marked:
@@ -100,7 +100,7 @@ class Ladder:
     def _foldable_cost(self, least_index: int) -> int:
         """The least that the steps which may fold can take: an index, or themselves."""
         held, cost = self.layout.pins.steps(), 0
-        for step in reversed(self.history.steps):
+        for step in reversed(self.transcript.steps):
             if step.number not in held and (cost := cost + self.layout.gain(step)) >= least_index:
                 return least_index
         return cost
@@ -108,7 +108,7 @@ class Ladder:
     def _fold(self, room: float, least_index: int) -> int:
         """Choose the steps that fold, and return what the other old steps take at least."""
         held = self.layout.pins.steps()
-        old = [step for step in self.history.steps if step.number not in held]
+        old = [step for step in self.transcript.steps if step.number not in held]
         cost = unfolded_cost = unfolded = 0
         for count, step in enumerate(reversed(old), 1):
             cost += self.layout.gain(step)
@@ -120,26 +120,26 @@ class Ladder:
                 unfolded_cost, unfolded = cost, count
         return cost
 
-    def _fill(self, least: int, aim: float, room: float, verdicts: Mapping[Entry, float]) -> Relief:
-        history, layout = self.history, self.layout
-        folded = [step for step in history.steps if step.number in layout.folded]
-        index = Index(history, folded, layout.stale | layout.marked.keys(), self.options, room * INDEX_SHARE)
-        standing = [entry for step in history.steps if step.number not in layout.folded for entry in step.entries]
+    def _fill(self, least: int, aim: float, room: float, verdicts: Mapping[PlacedBlock, float]) -> Relief:
+        transcript, layout = self.transcript, self.layout
+        folded = [step for step in transcript.steps if step.number in layout.folded]
+        index = Index(transcript, folded, layout.stale | layout.marked.keys(), self.options, room * INDEX_SHARE)
+        standing = [entry for step in transcript.steps if step.number not in layout.folded for entry in step.entries]
         users = sum(map(layout.least_folded, folded))
         left = aim - least - (sum(fold.tokens_after for fold in index.folds()) - users)
 
-        old = [e for e in work_since(history, self.horizon) if e.step in layout.folded and e not in layout.marked]
-        history.read_all(old)
+        old = [e for e in work_since(transcript, self.horizon) if e.step in layout.folded and e not in layout.marked]
+        transcript.read_all(old)
         quotable = [index.source(entry) for entry in old]
-        in_place = {entry: excerpts.in_place(history, entry) for entry in standing if layout.is_excerpted(entry)}
+        in_place = {entry: excerpts.in_place(transcript, entry) for entry in standing if layout.is_excerpted(entry)}
         whole = [e for e in standing if e.block.kind in WORK and e not in in_place and e not in layout.marked]
         sources = sorted([*quotable, *in_place.values()], key=lambda source: source.entry.at)
         if left > 0:
-            fill(history, self.horizon, sources, whole, left, verdicts)
+            fill(transcript, self.horizon, sources, whole, left, verdicts)
 
         cuts = [layout.stub(entry) for entry in standing if entry in layout.marked]
         for entry, source in in_place.items():
-            cuts.append(excerpts.excerpted(history, source, layout.released.get(entry, "excerpt"), self.options))
+            cuts.append(excerpts.excerpted(transcript, source, layout.released.get(entry, "excerpt"), self.options))
         stop = "reached the target" if aim <= self.budget.target else "what is left is pinned, or the user's own"
         self._stops["chapters" if folded else "excerpts"] = stop
         return self._relief([cut for cut in cuts if cut], index.folds(quotable), index)
@@ -152,14 +152,14 @@ class Ladder:
             saved[rung] = saved.get(rung, 0) + cut.tokens_before - cut.tokens_after
         if folds:
             saved["chapters"] += sum(fold.tokens_before - fold.tokens_after for fold in folds)
-        tokens = self.history.tokens - sum(saved.values())
+        tokens = self.transcript.tokens - sum(saved.values())
         if self._warnings or tokens > self.budget.limit:
             saved.setdefault("last resort", 0)
             fits = tokens <= self.budget.limit
             self._stops["last resort"] = "the request fits" if fits else "nothing else may be cut"
-        steps = tuple(Step(name, size, self._stops.get(name, "no more had to go")) for name, size in saved.items())
+        steps = tuple(Rung(name, size, self._stops.get(name, "no more had to go")) for name, size in saved.items())
         places = {cut.at for cut in cuts}
-        originals = [excerpts.original(entry, self.options) for entry in self.history.entries if entry.at in places]
+        originals = [excerpts.original(entry, self.options) for entry in self.transcript.entries if entry.at in places]
         unique = {original.id: original for original in originals + (index.originals() if index else [])}
         return Relief(Plan(tuple(cuts), tuple(folds)), tuple(unique.values()), tokens, steps, tuple(self._warnings))
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 
 from reefline_rules.analysis.blocks import WORK
-from reefline_rules.analysis.transcript import Entry, History
+from reefline_rules.analysis.transcript import PlacedBlock, Transcript
 from reefline_rules.ranking.features import Evidence
 from reefline_rules.ranking.scores import Source, rank
 from reefline_rules.ranking.selection import Selection, Shown
@@ -12,24 +12,24 @@ from reefline_rules.render import excerpts
 HORIZON = 6  # times the target: steps further back are indexed, and their lines no longer compete
 
 
-def work_since(history: History, step: int) -> list[Entry]:
-    return [entry for each in history.steps[step:] for entry in each.entries if entry.block.kind in WORK]
+def work_since(transcript: Transcript, step: int) -> list[PlacedBlock]:
+    return [entry for each in transcript.steps[step:] for entry in each.entries if entry.block.kind in WORK]
 
 
 def fill(
-    history: History,
+    transcript: Transcript,
     horizon: int,
     sources: list[Source],
-    whole: Iterable[Entry],
+    whole: Iterable[PlacedBlock],
     room: float,
-    verdicts: Mapping[Entry, float],
+    verdicts: Mapping[PlacedBlock, float],
 ) -> None:
     """Spend `room` on the sources, which are in order, given the entries that the request shows `whole`."""
     shown = Shown()
     for entry in whole:
-        shown.add_block(history, entry)
+        shown.add_block(transcript, entry)
     for source in sources:
         for index in source.kept:
-            shown.add(source.reading.passages[index])
-    names = rank(history, Evidence(history, work_since(history, horizon)), sources, shown.names, verdicts)
-    Selection(sources, names, shown, history.cost(excerpts.TYPICAL_GAP)).fill(room)
+            shown.add(source.split.passages[index])
+    names = rank(transcript, Evidence(transcript, work_since(transcript, horizon)), sources, shown.names, verdicts)
+    Selection(sources, names, shown, transcript.cost(excerpts.TYPICAL_GAP)).fill(room)

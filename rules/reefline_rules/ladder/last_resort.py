@@ -1,6 +1,6 @@
 """Letting go of pins, when the request cannot fit otherwise."""
 
-from reefline_rules.analysis.transcript import Entry
+from reefline_rules.analysis.transcript import PlacedBlock
 from reefline_rules.conversation import Kind
 from reefline_rules.ladder.layout import Layout
 from reefline_rules.ladder.pins import NEWEST_MESSAGES, can_excerpt
@@ -15,13 +15,13 @@ def release(layout: Layout, floor: int, budget: Budget) -> list[str]:
 
     Once it has to act it makes some headroom, or the next turn would need it again and break the cache again.
     """
-    history, pins = layout.history, layout.pins
-    newest = len(history.messages) - NEWEST_MESSAGES
-    untouchable = sum(e.block.tokens for e in history.entries if e.block.kind in (Kind.USER, Kind.SYSTEM))
+    transcript, pins = layout.transcript, layout.pins
+    newest = len(transcript.messages) - NEWEST_MESSAGES
+    untouchable = sum(e.block.tokens for e in transcript.entries if e.block.kind in (Kind.USER, Kind.SYSTEM))
     goal = min(budget.limit, max(budget.target, (untouchable + budget.limit) // 2))
     needed, done = floor, list[tuple[int, str]]()
 
-    def cut(entry: Entry) -> None:
+    def cut(entry: PlacedBlock) -> None:
         layout.released[entry] = REASON
         pins.results.pop(entry, None)
         pins.held.add(entry.step)
@@ -30,13 +30,13 @@ def release(layout: Layout, floor: int, budget: Budget) -> list[str]:
 
     def fold(number: int) -> None:
         pins.held.discard(number)
-        for entry in history.steps[number].entries:
+        for entry in transcript.steps[number].entries:
             if pins.results.pop(entry, None):
                 layout.released[entry] = REASON
 
-    media = [e for e in history.entries if e.block.kind is Kind.MEDIA and e.is_users and e not in layout.marked]
+    media = [e for e in transcript.entries if e.block.kind is Kind.MEDIA and e.is_users and e not in layout.marked]
     savings = {entry: _saving(layout, entry) for entry in (*pins.results, *media)}
-    held = [history.steps[number] for number in sorted(pins.steps() - pins.fixed)]
+    held = [transcript.steps[number] for number in sorted(pins.steps() - pins.fixed)]
     # Results go before the steps around them, and the newest steps, oldest first, only if nothing else will do.
     for entry in sorted(savings, key=lambda entry: (pins.results.get(entry) == "recalled", -savings[entry], entry.at)):
         spared = entry.is_users or pins.results.get(entry) == "recalled" or savings[entry] < budget.limit // 20
@@ -62,6 +62,6 @@ def release(layout: Layout, floor: int, budget: Budget) -> list[str]:
     ]
 
 
-def _saving(layout: Layout, entry: Entry) -> int:
+def _saving(layout: Layout, entry: PlacedBlock) -> int:
     cut = layout.stub(entry) if entry.block.kind is Kind.MEDIA or can_excerpt(entry) else None
     return cut.tokens_before - cut.tokens_after if cut and entry not in layout.marked else 0

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 from reefline_rules.analysis.tools import Act
-from reefline_rules.analysis.transcript import Entry, History
+from reefline_rules.analysis.transcript import PlacedBlock, Transcript
 from reefline_rules.conversation import Kind, Role
 from reefline_rules.plan import Options
 
@@ -16,7 +16,7 @@ LONGEST_UNCUT = 600  # characters
 
 @dataclass(slots=True)
 class Pins:
-    results: dict[Entry, str]
+    results: dict[PlacedBlock, str]
     """Results and media that are not cut, each with its reason. Their steps do not fold."""
     held: set[int]
     """Further steps that do not fold, short of the last resort."""
@@ -27,26 +27,26 @@ class Pins:
         return {entry.step for entry in self.results} | self.held | self.fixed
 
 
-def find_pins(history: History, options: Options) -> Pins:
-    newest = len(history.messages) - NEWEST_MESSAGES
-    pins = Pins({}, {step.number for step in history.steps if step.end > newest}, {0})
-    opening = next((step.number for step in history.steps if step.human), 0)
+def find_pins(transcript: Transcript, options: Options) -> Pins:
+    newest = len(transcript.messages) - NEWEST_MESSAGES
+    pins = Pins({}, {step.number for step in transcript.steps if step.end > newest}, {0})
+    opening = next((step.number for step in transcript.steps if step.human), 0)
     pins.fixed.update(range(opening + 1) if opening < NEWEST_MESSAGES else ())
-    if history.messages and history.messages[-1].role is Role.MODEL:
-        pins.fixed.add(len(history.steps) - 1)
+    if transcript.messages and transcript.messages[-1].role is Role.MODEL:
+        pins.fixed.add(len(transcript.steps) - 1)
     chosen = {
-        tool for tool in {e.call.tool for e in history.results} if any(fnmatchcase(tool, g) for g in options.pins)
+        tool for tool in {e.call.tool for e in transcript.results} if any(fnmatchcase(tool, g) for g in options.pins)
     }
-    controls: dict[object, Entry | None] = {}
+    controls: dict[object, PlacedBlock | None] = {}
     pointed_at: set[tuple[str, ...]] = set()
-    for entry in reversed(history.entries):
-        kind, call, gist = entry.block.kind, entry.call, entry.gist
-        age = len(history.steps) - 1 - entry.step
+    for entry in reversed(transcript.entries):
+        kind, call, info = entry.block.kind, entry.call, entry.info
+        age = len(transcript.steps) - 1 - entry.step
         if kind is Kind.OPAQUE:
             pins.fixed.add(entry.step)
         if kind is not Kind.RESULT and (kind is not Kind.MEDIA or entry.is_users):
             continue
-        if gist.standing:
+        if info.holds_instructions:
             pins.held.add(entry.step)
         if call.act is Act.RECALL and age < RECALL_STEPS:
             pins.results[entry] = "recalled"
@@ -54,26 +54,26 @@ def find_pins(history: History, options: Options) -> Pins:
             pins.results[entry] = "pinned by a setting"
         elif call.act in (Act.TODO, Act.CONTROL):
             # The newest of a kind stands for the others: any todo list, or the very same answer to the same call.
-            like = call.tool if call.act is Act.TODO else (call.signature, gist.output)
-            if controls.setdefault(like, entry.asker) is entry.asker:
+            like = call.tool if call.act is Act.TODO else (call.signature, info.output)
+            if controls.setdefault(like, entry.call_block) is entry.call_block:
                 pins.results[entry] = "control"
-        elif call.act is Act.READ and gist.pointer and age < POINTER_STEPS:
+        elif call.act is Act.READ and info.says_unchanged and age < POINTER_STEPS:
             pointed_at.add(call.paths)
-        elif call.act is Act.READ and call.paths in pointed_at and not gist.pointer and not entry.failed:
+        elif call.act is Act.READ and call.paths in pointed_at and not info.says_unchanged and not entry.failed:
             pins.results[entry] = "pointed at"
-            if entry.asker and entry is entry.asker.answers[0]:
+            if entry.call_block and entry is entry.call_block.answers[0]:
                 pointed_at.remove(call.paths)
         if entry.at.message >= newest:
             pins.results.setdefault(entry, "newest")
     return pins
 
 
-def can_excerpt(entry: Entry) -> bool:
+def can_excerpt(entry: PlacedBlock) -> bool:
     """An old todo list is not worth excerpting: it leaves whole, with its chapter."""
-    return entry.block.kind is Kind.RESULT and entry.gist.end > LONGEST_UNCUT and entry.call.act is not Act.TODO
+    return entry.block.kind is Kind.RESULT and entry.info.end > LONGEST_UNCUT and entry.call.act is not Act.TODO
 
 
-def stale_notices(history: History) -> set[Entry]:
+def stale_notices(transcript: Transcript) -> set[PlacedBlock]:
     """Passing notices that a later one replaces. They leave with their steps."""
-    passing = [entry for entry in history.entries if entry.gist.passing]
-    return set(passing) - set({entry.gist.passing: entry for entry in passing}.values())
+    passing = [entry for entry in transcript.entries if entry.info.notice_kind]
+    return set(passing) - set({entry.info.notice_kind: entry for entry in passing}.values())

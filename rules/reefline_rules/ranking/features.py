@@ -11,7 +11,7 @@ from itertools import accumulate, repeat
 
 from reefline_rules.analysis.passages import Form
 from reefline_rules.analysis.tools import Act, file_name
-from reefline_rules.analysis.transcript import Entry, History
+from reefline_rules.analysis.transcript import PlacedBlock, Transcript
 from reefline_rules.conversation import Kind
 
 Columns = dict[str, list[int]]
@@ -34,7 +34,7 @@ _OWN_COPIES = (0.01, 0.5, 1.0, 1.5, 2.5)
 _NEVER = 9
 
 
-def group(entry: Entry) -> str:
+def group(entry: PlacedBlock) -> str:
     return _GROUPS.get((entry.block.kind, entry.call.act)) or _OTHER_GROUPS[entry.block.kind]
 
 
@@ -44,42 +44,44 @@ def _scale(count: int) -> int:
 
 
 class Evidence:
-    def __init__(self, history: History, entries: list[Entry]) -> None:
+    def __init__(self, transcript: Transcript, entries: list[PlacedBlock]) -> None:
         """`entries` are the results, calls and prose to learn from, in order."""
-        self._history = history
-        self._now = len(history.steps) - 1
-        self._tokens = list(accumulate(step.tokens for step in history.steps))
+        self._transcript = transcript
+        self._now = len(transcript.steps) - 1
+        self._tokens = list(accumulate(step.tokens for step in transcript.steps))
         # The last step at which each file was the subject of a call, was changed, and was spoken of.
         self._touched: dict[str, int] = {}
         self._changed: dict[str, int] = {}
         self._spoken: dict[str, int] = {}
         self._asked_about = set[str]()
-        for entry in history.entries:
-            if entry.gist.files:
+        for entry in transcript.entries:
+            if entry.info.files:
                 is_call = entry.block.kind is Kind.CALL
-                files = dict.fromkeys(entry.gist.files, entry.step)
+                files = dict.fromkeys(entry.info.files, entry.step)
                 (self._touched if is_call else self._spoken).update(files)
                 self._changed.update(files if is_call and entry.call.act in (Act.EDIT, Act.WRITE) else {})
-            self._asked_about.update(entry.gist.names)
+            self._asked_about.update(entry.info.names)
         # How often each name and line stands anywhere, and in what the model wrote itself.
         self._holders, self._uses = Counter[str](), Counter[str]()
         self._copies, self._own_copies = Counter[int](), Counter[int]()
         self._used: dict[str, int] = {}
-        for entry, reading in zip(entries, history.read_all(entries), strict=True):
-            self._holders.update(reading.names.keys())
-            self._copies.update(reading.lines)
+        for entry, split in zip(entries, transcript.read_all(entries), strict=True):
+            self._holders.update(split.names.keys())
+            self._copies.update(split.lines)
             if entry.block.kind is not Kind.RESULT:
-                self._uses.update(reading.names.keys())
-                self._own_copies.update(reading.lines)
-                self._used.update(zip(reading.names, repeat(entry.step)))
+                self._uses.update(split.names.keys())
+                self._own_copies.update(split.lines)
+                self._used.update(zip(split.names, repeat(entry.step)))
         self._used_names = set(self._used)
 
-    def is_referenced(self, entry: Entry) -> bool:
+    def is_referenced(self, entry: PlacedBlock) -> bool:
         """Whether later prose, or a person, names the file that this result is about."""
-        return any(self._spoken.get(file, 0) > entry.step for file in (entry.asker.gist.files if entry.asker else ()))
+        return any(
+            self._spoken.get(file, 0) > entry.step for file in (entry.call_block.info.files if entry.call_block else ())
+        )
 
-    def of_block(self, entry: Entry) -> dict[str, int]:
-        kind, files = group(entry), (entry.asker or entry).gist.files
+    def of_block(self, entry: PlacedBlock) -> dict[str, int]:
+        kind, files = group(entry), (entry.call_block or entry).info.files
         features = {
             "bias": 0,
             "age": _scale(self._now - entry.step),
@@ -94,9 +96,9 @@ class Evidence:
             features["file form"] = (found and found.lastindex) or 0
         return features
 
-    def of_passages(self, entry: Entry) -> Columns:
-        reading = self._history.read(entry)
-        passages, zeros = reading.passages, repeat(0)
+    def of_passages(self, entry: PlacedBlock) -> Columns:
+        split = self._transcript.read(entry)
+        passages, zeros = split.passages, repeat(0)
         copies, own, used = self._copies.get, self._own_copies.get, self._used_names.intersection
         whose = "read" if entry.block.kind is Kind.RESULT else "own"
         unasked, nothing = self._asked_about.isdisjoint, [0] * len(passages)
@@ -105,13 +107,13 @@ class Evidence:
             f"{whose} names used": [bisect(_SHARES, len(used(p.names)) / (len(p.names) + 0.001)) for p in passages],
             "copies": [bisect(_COPIES, sum(map(copies, p.lines, zeros)) / (len(p.lines) + 0.01)) for p in passages],
             "own copies": nothing
-            if self._own_copies.keys().isdisjoint(reading.lines)
+            if self._own_copies.keys().isdisjoint(split.lines)
             else [bisect(_OWN_COPIES, sum(map(own, p.lines, zeros)) / (len(p.lines) + 0.01)) for p in passages],
-            "asked about": nothing if unasked(reading.names) else [int(not unasked(p.names)) for p in passages],
+            "asked about": nothing if unasked(split.names) else [int(not unasked(p.names)) for p in passages],
         }
 
-    def of_names(self, entry: Entry, names: list[str], passages: Columns) -> Columns:
-        mentions = list(map(self._history.read(entry).names.__getitem__, names))
+    def of_names(self, entry: PlacedBlock, names: list[str], passages: Columns) -> Columns:
+        mentions = list(map(self._transcript.read(entry).names.__getitem__, names))
         whose = "read" if entry.block.kind is Kind.RESULT else "own"
         # The last item stands for a call's other arguments, which are in no passage.
         forms, company = [*passages[f"{whose} form"], len(Form)], [*passages[f"{whose} names used"], 0]

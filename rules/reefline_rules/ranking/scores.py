@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from operator import add
 from typing import NamedTuple
 
-from reefline_rules.analysis.passages import Form, Reading
+from reefline_rules.analysis.passages import Form, SplitText
 from reefline_rules.analysis.tools import Act
-from reefline_rules.analysis.transcript import Entry, History
+from reefline_rules.analysis.transcript import PlacedBlock, Transcript
 from reefline_rules.conversation import Kind
 from reefline_rules.ranking import weights
 from reefline_rules.ranking.features import Columns, Evidence, group
@@ -41,8 +41,8 @@ _LINES, _NAMES = _padded(weights.LINES), _padded(weights.NAMES)
 class Source:
     """A block whose passages compete for room."""
 
-    entry: Entry
-    reading: Reading
+    entry: PlacedBlock
+    split: SplitText
     unit: float
     opening: float = 0.0
     """What it costs to quote from this block at all."""
@@ -60,17 +60,21 @@ class Name(NamedTuple):
 
 
 def rank(
-    history: History, evidence: Evidence, sources: list[Source], shown: set[str], verdicts: Mapping[Entry, float]
+    transcript: Transcript,
+    evidence: Evidence,
+    sources: list[Source],
+    shown: set[str],
+    verdicts: Mapping[PlacedBlock, float],
 ) -> dict[str, Name]:
     """Set each source's worths. Return the names not yet `shown`, each with the newest source that holds it."""
     names: dict[str, Name] = {}
     for source in reversed(sources):
-        entry, mentions = source.entry, source.reading.names
+        entry, mentions = source.entry, source.split.names
         lean = JUDGE_WEIGHT * (2 * _probability(verdicts.get(entry, 0.5)) - 1)
         lean += math.log(REFERENCED) * evidence.is_referenced(entry)
         block, passages = evidence.of_block(entry), evidence.of_passages(entry)
         source.per_line = _rates(_LINES, block, passages, lean)
-        source.per_token = _reading_worths(history, source, math.exp(lean))
+        source.per_token = _reading_worths(transcript, source, math.exp(lean))
         if new := [name for name in mentions if name not in names and name not in shown]:
             rates = _rates(_NAMES, block, evidence.of_names(entry, new, passages), lean)
             for name, rate in zip(new, rates, strict=True):
@@ -91,11 +95,11 @@ def _rates(table: dict[str, tuple[float, ...]], block: dict[str, int], columns: 
     return list(map(math.exp, logs))
 
 
-def _reading_worths(history: History, source: Source, factor: float) -> list[float]:
-    entry, passages = source.entry, source.reading.passages
-    age = len(history.steps) - 1 - entry.step
+def _reading_worths(transcript: Transcript, source: Source, factor: float) -> list[float]:
+    entry, passages = source.entry, source.split.passages
+    age = len(transcript.steps) - 1 - entry.step
     worth = READING * factor * _HALF_LIFE / (_HALF_LIFE + age)
-    if entry.block.kind is Kind.PROSE and history.steps[entry.step].human:
+    if entry.block.kind is Kind.PROSE and transcript.steps[entry.step].human:
         worth *= _ANSWER
     elif entry.block.kind is Kind.RESULT:
         worth *= _UNSEEN if age == 0 else _CONTROL if entry.call.act in (Act.CONTROL, Act.RECALL) else 1

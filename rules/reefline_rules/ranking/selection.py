@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from reefline_rules.analysis.names import shown_by
 from reefline_rules.analysis.passages import Form, Passage
-from reefline_rules.analysis.transcript import Entry, History
+from reefline_rules.analysis.transcript import PlacedBlock, Transcript
 from reefline_rules.ranking.scores import Name, Source
 
 NAME_SHARE = 0.3  # of the room, at most: a name says that something exists, and only its lines say what it is
@@ -20,10 +20,10 @@ class Shown:
     lines: set[int] = field(default_factory=set)
     names: set[str] = field(default_factory=set)
 
-    def add_block(self, history: History, entry: Entry) -> None:
-        reading = history.read(entry)
-        self.lines |= reading.lines
-        self.names.update(reading.names)
+    def add_block(self, transcript: Transcript, entry: PlacedBlock) -> None:
+        split = transcript.read(entry)
+        self.lines |= split.lines
+        self.names.update(split.names)
 
     def add(self, passage: Passage) -> None:
         self.lines.update(passage.lines)
@@ -46,7 +46,7 @@ class Selection:
             (-(per_line * len(passage.lines) / (passage.tokens * source.unit + 1) + per_token), -number, index)
             for number, source in enumerate(self._sources)
             for index, (passage, per_line, per_token) in enumerate(
-                zip(source.reading.passages, source.per_line, source.per_token, strict=True)
+                zip(source.split.passages, source.per_line, source.per_token, strict=True)
             )
             if passage.form is not Form.UNREAD
         ]
@@ -74,11 +74,11 @@ class Selection:
                         heapq.heappush(heap, (-self._offer(source, other)[0], number, other))
         for source in self._sources:
             listed = [name for name in source.listed if name in self._listed]
-            source.listed = sorted(listed, key=lambda name: source.reading.names[name].passage)
+            source.listed = sorted(listed, key=lambda name: source.split.names[name].passage)
 
     def _offer(self, source: Source, index: int) -> tuple[float, float]:
         """A passage's worth per token, and its cost, as things stand."""
-        passage, kept = source.reading.passages[index], source.kept
+        passage, kept = source.split.passages[index], source.kept
         tokens = passage.tokens * source.unit
         lines = len(passage.lines)
         new = lines - len(self._shown.lines.intersection(passage.lines))
@@ -89,7 +89,7 @@ class Selection:
         return worth / max(tokens + min(overhead, self._gap + overhead / 4), 1), tokens + overhead
 
     def _keep(self, source: Source, index: int, cost: float) -> None:
-        passage = source.reading.passages[index]
+        passage = source.split.passages[index]
         source.kept.add(index)
         self._room -= cost
         self._shown.add(passage)

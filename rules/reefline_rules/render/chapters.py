@@ -9,7 +9,7 @@ from functools import cached_property
 
 from reefline_rules.analysis.sizes import clip, slices
 from reefline_rules.analysis.tools import Act, arguments_of, file_name
-from reefline_rules.analysis.transcript import Entry, History, Turn
+from reefline_rules.analysis.transcript import PlacedBlock, Step, Transcript
 from reefline_rules.conversation import Kind
 from reefline_rules.plan import Options, Original
 from reefline_rules.render import excerpts, markers
@@ -24,7 +24,7 @@ _SPEAKERS = {Kind.USER: "User", Kind.SYSTEM: "System", Kind.PROSE: "Assistant", 
 
 @dataclass(eq=False)
 class Chapter:
-    steps: list[Turn]
+    steps: list[Step]
     request: str
     """What a person said just before it, if anything."""
     options: Options
@@ -37,7 +37,7 @@ class Chapter:
         if self.parts:
             content = " ".join(part.id for part in self.parts).encode()
         else:
-            content = b"".join([entry.gist.digest for step in self.steps for entry in step.entries])
+            content = b"".join([entry.info.digest for step in self.steps for entry in step.entries])
         return markers.make_id(self.options, hashlib.sha256(self.span.encode() + content).digest())
 
     @property
@@ -54,14 +54,14 @@ class Chapter:
         return "-".join(list(dict.fromkeys(words))[:_TOPIC_WORDS]).lower()[:48].rstrip("-") or "conversation"
 
     @cached_property
-    def _calls(self) -> list[Entry]:
+    def _calls(self) -> list[PlacedBlock]:
         if self.parts:
             return [entry for part in self.parts for entry in part._calls]
         return [entry for step in self.steps for entry in step.entries if entry.block.kind is Kind.CALL]
 
     def heading(self) -> str:
         """Its entry in an index: the files touched, and the last commands with their outcomes."""
-        read, changed, ran = Counter[str](), Counter[str](), dict[str, Entry]()
+        read, changed, ran = Counter[str](), Counter[str](), dict[str, PlacedBlock]()
         for entry in self._calls:
             call = entry.call
             if call.act in (Act.READ, Act.VIEW):
@@ -92,7 +92,7 @@ class Chapter:
             sections += [f"## Step {step.number}", *filter(None, map(self._section, step.entries))]
         return "\n\n".join(sections) + "\n"
 
-    def _section(self, entry: Entry) -> str:
+    def _section(self, entry: PlacedBlock) -> str:
         block = entry.block
         if block.kind is Kind.CALL:
             arguments = (f"{name}:\n{_fenced(v)}" if "\n" in v else f"{name}: {v}" for name, v in arguments_of(block))
@@ -104,25 +104,25 @@ class Chapter:
         return f"### {_SPEAKERS[block.kind]}\n{block.text}" if block.kind in _SPEAKERS and block.text else ""
 
 
-def chapters(history: History, last_step: int, options: Options, most: int) -> list[Chapter]:
+def chapters(transcript: Transcript, last_step: int, options: Options, most: int) -> list[Chapter]:
     """Steps 1 to `last_step` as at most `most` chapters and volumes. The oldest are bound into volumes first."""
-    shelf: list[Chapter] = []
+    listed: list[Chapter] = []
     first, size = 1, 0
-    for step in history.steps[1 : last_step + 1]:
-        size += sum([entry.gist.size for entry in step.entries])
+    for step in transcript.steps[1 : last_step + 1]:
+        size += sum([entry.info.size for entry in step.entries])
         full = size >= (_LEAST_BYTES if step.human else _MOST_BYTES) or step.number - first + 1 >= _MOST_STEPS
         if full or step.number == last_step:
-            said = [entry.gist.words for entry in history.steps[first - 1].entries if entry.gist.words]
-            shelf.append(Chapter(history.steps[first : step.number + 1], said[-1] if said else "", options))
+            said = [entry.info.human_text for entry in transcript.steps[first - 1].entries if entry.info.human_text]
+            listed.append(Chapter(transcript.steps[first : step.number + 1], said[-1] if said else "", options))
             first, size = step.number + 1, 0
     level = 0
-    while len(shelf) > most and (count := sum(chapter.level == level for chapter in shelf) // _VOLUME):
-        count = min(count, -(-(len(shelf) - most) // (_VOLUME - 1)))
-        bound = [_volume(shelf[n * _VOLUME : (n + 1) * _VOLUME], level + 1) for n in range(count)]
-        shelf, level = bound + shelf[count * _VOLUME :], level + 1
-    if (extra := len(shelf) - most) > 0:
-        shelf = [_volume(shelf[: extra + 1], level + 1), *shelf[extra + 1 :]]
-    return shelf
+    while len(listed) > most and (count := sum(chapter.level == level for chapter in listed) // _VOLUME):
+        count = min(count, -(-(len(listed) - most) // (_VOLUME - 1)))
+        bound = [_volume(listed[n * _VOLUME : (n + 1) * _VOLUME], level + 1) for n in range(count)]
+        listed, level = bound + listed[count * _VOLUME :], level + 1
+    if (extra := len(listed) - most) > 0:
+        listed = [_volume(listed[: extra + 1], level + 1), *listed[extra + 1 :]]
+    return listed
 
 
 def _volume(parts: list[Chapter], level: int) -> Chapter:
@@ -133,7 +133,7 @@ def _some(items: list[str], total: int) -> str:
     return ", ".join(items) + (f" and {total - len(items)} more" if total > len(items) else "")
 
 
-def _outcome(entry: Entry) -> str:
+def _outcome(entry: PlacedBlock) -> str:
     what = entry.call.subject if entry.call.act is Act.SHELL else entry.call.label
     return f"`{clip(what, 60)}`{' (failed)' * entry.failed}"
 

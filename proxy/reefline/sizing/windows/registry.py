@@ -87,7 +87,9 @@ class Windows:
         entry = self._entry(route, model)
         return entry.urgent and _running(entry.refreshing)
 
-    async def settled(self, route: Route, model: str, headers: Mapping[str, str], timeout: float) -> Window | None:
+    async def wait_until_ready(
+        self, route: Route, model: str, headers: Mapping[str, str], timeout: float
+    ) -> Window | None:
         """Like `known`, after waiting up to `timeout` seconds for answers. A silent server is waited for only once."""
         self.known(route, model, headers)
         entry = self._entry(route, model)

@@ -15,7 +15,7 @@ from reefline.store.journal_base import (
     Index,
     Journal,
     Position,
-    Sheet,
+    Rollup,
     decoded,
     micros,
 )
@@ -35,7 +35,7 @@ for i = 1, #ARGV, {len(INDEXED) + 4} do
 end
 return redis.call('GET', P .. 'serial')
 """
-_FILE = """
+_SAVE_ROLLUPS = """
 if (redis.call('GET', P .. 'settled') or '0') ~= ARGV[1] then return end
 redis.call('SET', P .. 'settled', ARGV[2])
 for i = 3, #ARGV, 5 do
@@ -111,32 +111,34 @@ class RedisJournal(Journal):
         found = await self._fetch([position.serial for position in positions])
         return [(position, found.get(position.serial, b"")) for position in positions]
 
-    async def _settled(self) -> int:
+    async def _rolled_up(self) -> int:
         return await self._number("settled")
 
-    async def _sheets(self, keys: Sequence[tuple[str, str]]) -> list[bytes]:
+    async def _rollups(self, keys: Sequence[tuple[str, str]]) -> list[bytes]:
         shelves: dict[str, list[str]] = {}
-        for shelf, name in keys:
-            shelves.setdefault(shelf, []).append(name)
-        found = await self._link.batch([("HMGET", f"{P}sheets:{shelf}", *names) for shelf, names in shelves.items()])
+        for kind, name in keys:
+            shelves.setdefault(kind, []).append(name)
+        found = await self._link.batch([("HMGET", f"{P}sheets:{kind}", *names) for kind, names in shelves.items()])
         return [data for part in found for data in part if data]
 
-    async def _shelf(self, shelf: str, owner: str | None, since: float, until: float, part: range) -> list[bytes]:
-        key = f"{P}shelf:{shelf}" + ("" if owner is None else f":{owner}")
+    async def _rollups_between(
+        self, kind: str, owner: str | None, since: float, until: float, part: range
+    ) -> list[bytes]:
+        key = f"{P}shelf:{kind}" + ("" if owner is None else f":{owner}")
         names = await self._link.call("ZREVRANGEBYSCORE", key, f"({until}", since, "LIMIT", part.start, len(part))
-        return await self._sheets([(shelf, name.decode()) for name in names])
+        return await self._rollups([(kind, name.decode()) for name in names])
 
-    async def _file(self, sheets: Sequence[Sheet], settled: int, through: int) -> None:
-        await self._link.script(_FILE, settled, through, *(value for sheet in sheets for value in sheet))
+    async def _save_rollups(self, rollups: Sequence[Rollup], rolled_up: int, through: int) -> None:
+        await self._link.script(_SAVE_ROLLUPS, rolled_up, through, *(value for rollup in rollups for value in rollup))
 
     async def _prune_journal(self, cutoff: float) -> None:
-        await self._settle()
-        settled = await self._settled()
+        await self._roll_up()
+        rolled_up = await self._rolled_up()
         surplus = await self._link.call("HLEN", P + "records") - MAX_RECORDS
         low = Position(0, 0)
         while rows := await self._between(None, low, Position(micros(float("inf")), 0), False, PAGE):
             old = [row for rank, row in enumerate(rows) if rank < surplus or row[0].micros < micros(cutoff)]
-            await self._link.batch([each for row in old if row[0].serial <= settled for each in _removal(*row)])
+            await self._link.batch([each for row in old if row[0].serial <= rolled_up for each in _removal(*row)])
             if len(old) < len(rows):
                 break
             low, surplus = rows[-1][0], surplus - len(rows)

@@ -5,7 +5,7 @@ import time
 from collections.abc import Sequence
 
 from reefline.store.archive import GRACE_S, Holding, expendable, pack, unpack
-from reefline.store.base import Archived, Claim
+from reefline.store.base import Archived, PlanBinding
 from reefline.store.redis.connection import PREFIX as P
 from reefline.store.redis.connection import Command
 from reefline.store.redis.journal import RedisJournal
@@ -66,13 +66,15 @@ def _use(key: str, ids: Sequence[str]) -> list[Command]:
 
 
 class RedisStore(RedisJournal):
-    async def claims(self, family: str, shallowest: int, deepest: int) -> list[Claim]:
+    async def claims(self, family: str, shallowest: int, deepest: int) -> list[PlanBinding]:
         members = await self._link.call("ZRANGEBYSCORE", f"{P}claims:{family}", shallowest, deepest)
         rows = (member.decode().split(" ", 3) for member in members)
-        found = [Claim(int(depth), bytes.fromhex(key), int(generation), plan) for depth, generation, key, plan in rows]
+        found = [
+            PlanBinding(int(depth), bytes.fromhex(key), int(generation), plan) for depth, generation, key, plan in rows
+        ]
         return sorted(found, key=lambda claim: (claim.depth, claim.generation), reverse=True)
 
-    async def claim(self, family: str, claim: Claim) -> str:
+    async def claim(self, family: str, claim: PlanBinding) -> str:
         place = f"{claim.depth} {claim.generation} {claim.key.hex()} "
         return unpack(await self._link.script(_CLAIM, family, claim.depth, place, claim.plan, time.time()))
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from sqlite3 import Connection
 
 from reefline.formats.record import Record
-from reefline.store.journal_base import MAX_RECORDS, PAGE, PRUNED, Index, Journal, Position, Sheet, micros
+from reefline.store.journal_base import MAX_RECORDS, PAGE, PRUNED, Index, Journal, Position, Rollup, micros
 from reefline.store.sqlite.database import Database
 
 # Append only: users' files record how many of these they have had.
@@ -78,38 +78,40 @@ class SqliteJournal(Journal):
         rows = await self._journal.rows(sql, *(index or ())[1:], *low, *high, limit)
         return [(Position(moment, serial), data) for moment, serial, data in rows]
 
-    async def _settled(self) -> int:
+    async def _rolled_up(self) -> int:
         return int((await self._journal.rows("SELECT serial FROM settled"))[0][0])
 
-    async def _sheets(self, keys: Sequence[tuple[str, str]]) -> list[bytes]:
+    async def _rollups(self, keys: Sequence[tuple[str, str]]) -> list[bytes]:
         sql = """
             SELECT data FROM json_each(?) CROSS JOIN sheets
             ON shelf = json_extract(value, '$[0]') AND name = json_extract(value, '$[1]')
         """
         return [data for (data,) in await self._journal.rows(sql, json.dumps(keys))]
 
-    async def _shelf(self, shelf: str, owner: str | None, since: float, until: float, part: range) -> list[bytes]:
+    async def _rollups_between(
+        self, kind: str, owner: str | None, since: float, until: float, part: range
+    ) -> list[bytes]:
         owners = [] if owner is None else [owner]
         sql = f"""
             SELECT data FROM sheets WHERE shelf = ? {"AND owner = ?" * len(owners)} AND time >= ? AND time < ?
             ORDER BY time DESC LIMIT ? OFFSET ?
         """
-        return [data for (data,) in await self._journal.rows(sql, shelf, *owners, since, until, len(part), part.start)]
+        return [data for (data,) in await self._journal.rows(sql, kind, *owners, since, until, len(part), part.start)]
 
-    async def _file(self, sheets: Sequence[Sheet], settled: int, through: int) -> None:
+    async def _save_rollups(self, rollups: Sequence[Rollup], rolled_up: int, through: int) -> None:
         def file(db: Connection) -> None:
-            if db.execute("UPDATE settled SET serial = ? WHERE serial = ?", (through, settled)).rowcount:
-                insert_all(db, "INSERT OR REPLACE INTO sheets", sheets)
+            if db.execute("UPDATE settled SET serial = ? WHERE serial = ?", (through, rolled_up)).rowcount:
+                insert_all(db, "INSERT OR REPLACE INTO sheets", rollups)
 
         await self._journal.write(file)
 
     async def _prune_journal(self, cutoff: float) -> None:
-        await self._settle()
-        settled = await self._settled()
+        await self._roll_up()
+        rolled_up = await self._rolled_up()
         for table, condition, values in (
-            ("records", "micros < ? AND +serial <= ?", (micros(cutoff), settled)),
-            ("records", "serial <= ?", (settled - MAX_RECORDS,)),
-            *(("sheets", "shelf = ? AND time < ?", (shelf, cutoff)) for shelf in PRUNED),
+            ("records", "micros < ? AND +serial <= ?", (micros(cutoff), rolled_up)),
+            ("records", "serial <= ?", (rolled_up - MAX_RECORDS,)),
+            *(("sheets", "shelf = ? AND time < ?", (kind, cutoff)) for kind in PRUNED),
         ):
             await self._journal.delete(table, condition, *values)
         await self._journal.shrink()

@@ -10,7 +10,7 @@ from pathlib import Path
 from sqlite3 import Connection
 
 from reefline.store.archive import GRACE_S, Holding, expendable, pack, unpack
-from reefline.store.base import Archived, Claim
+from reefline.store.base import Archived, PlanBinding
 from reefline.store.sqlite.database import Database, make_private
 from reefline.store.sqlite.journal import SqliteJournal, insert_all
 
@@ -47,14 +47,14 @@ class SqliteStore(SqliteJournal):
         self._state = Database(folder / "state.db", MIGRATIONS)
         self._chapters = folder.absolute() / "chapters"
 
-    async def claims(self, family: str, shallowest: int, deepest: int) -> list[Claim]:
+    async def claims(self, family: str, shallowest: int, deepest: int) -> list[PlanBinding]:
         sql = """
             SELECT depth, key, generation, plan FROM claims WHERE family = ? AND depth BETWEEN ? AND ?
             ORDER BY depth DESC, generation DESC
         """
-        return [Claim(*row) for row in await self._state.peek(sql, family, shallowest, deepest)]
+        return [PlanBinding(*row) for row in await self._state.peek(sql, family, shallowest, deepest)]
 
-    async def claim(self, family: str, claim: Claim) -> str:
+    async def claim(self, family: str, claim: PlanBinding) -> str:
         def add(db: Connection) -> str:
             place = family, claim.depth, claim.generation, claim.key
             db.execute("INSERT OR IGNORE INTO claims VALUES (?, ?, ?, ?, ?)", (*place, claim.plan))

@@ -5,7 +5,15 @@ from typing import Any, ClassVar
 
 from reefline.formats.record import Usage
 from reefline.wire.dialects import base
-from reefline.wire.dialects.base import DOCUMENT_TOKENS, IMAGE_TOKENS, ROLES, SAYING, Dialect, Slot, figure
+from reefline.wire.dialects.base import (
+    DOCUMENT_TOKENS,
+    IMAGE_TOKENS,
+    ROLES,
+    TEXT_BLOCK_BY_ROLE,
+    Dialect,
+    Slot,
+    count_at,
+)
 from reefline.wire.json_spans import Json
 from reefline_rules.conversation import Block, Role
 
@@ -19,7 +27,7 @@ class Anthropic(Dialect):
     name = "anthropic"
     system_fields = ("system",)
     output_fields = ("max_tokens",)
-    held_fields = ("thread.previous_message_id",)
+    server_history_fields = ("thread.previous_message_id",)
     media_types: ClassVar = {"image": IMAGE_TOKENS, "document": DOCUMENT_TOKENS}
     seam = "merge"
     overflow_wording = "prompt is too long: {tokens} tokens > {limit} maximum."
@@ -28,9 +36,9 @@ class Anthropic(Dialect):
         return ROLES.get(message["role"], Role.CLIENT)
 
     def slots(self, message: Json) -> Iterator[Slot]:
-        return self.content_slots(message, "content", SAYING[self.role(message)])
+        return self.content_slots(message, "content", TEXT_BLOCK_BY_ROLE[self.role(message)])
 
-    def part_slots(self, parts: list[Any], index: int, like: Block) -> Iterator[Slot]:
+    def part_slots(self, parts: list[Any], index: int, template: Block) -> Iterator[Slot]:
         part = parts[index]
         kind = part.get("type")
         if kind == "tool_use":
@@ -44,7 +52,7 @@ class Anthropic(Dialect):
             else:
                 yield from self.content_slots(part, "content", answer)
         else:
-            yield from super().part_slots(parts, index, like)
+            yield from super().part_slots(parts, index, template)
 
     def media_tokens(self, part: Json) -> int:
         return 0 if part.get("source", {}).get("type") == "text" else super().media_tokens(part)
@@ -64,11 +72,11 @@ class Anthropic(Dialect):
         inputs = calls[-1] if calls else reported
         before = (usage.input - usage.cached - usage.cache_write, usage.cached, usage.cache_write)
         fresh, usage.cached, usage.cache_write = (
-            old if inputs.get(name) is None else figure(inputs, name)
+            old if inputs.get(name) is None else count_at(inputs, name)
             for name, old in zip(_INPUT_FIELDS, before, strict=True)
         )
         usage.input = fresh + usage.cached + usage.cache_write
-        usage.output = figure(reported, "output_tokens") or usage.output
+        usage.output = count_at(reported, "output_tokens") or usage.output
 
     def thinking_dropped(self, event: Json) -> int:
         changes = event.get("message", event).get("input_transformations") or ()

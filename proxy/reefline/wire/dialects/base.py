@@ -37,7 +37,7 @@ class Dialect(ABC):
     tool_fields: ClassVar[tuple[str, ...]] = ("tools",)
     output_fields: ClassVar[tuple[str, ...]] = ()
     """Where a request reserves output; a dot leads into an object."""
-    held_fields: ClassVar[tuple[str, ...]] = ()
+    server_history_fields: ClassVar[tuple[str, ...]] = ()
     """Fields whose presence means that the provider holds part of the history."""
     media_types: ClassVar[dict[str, int]] = {}
     seam: ClassVar[Literal["merge", "bridge", "none"]]
@@ -89,29 +89,29 @@ class Dialect(ABC):
             return [self.text_part(content)]
         return [content] if isinstance(content, dict) else list(content or ())
 
-    def content_slots(self, holder: Json, field: str, like: Block) -> Iterator[Slot]:
+    def content_slots(self, holder: Json, field: str, template: Block) -> Iterator[Slot]:
         """The slots of a field that is absent, a string or a list of parts. Its text takes the form of `like`."""
         content = holder.get(field)
         if isinstance(content, str):
-            yield text_slot(holder, field, like)
+            yield text_slot(holder, field, template)
         elif isinstance(content, list) and content:
             for index in range(len(content)):
-                yield from self.part_slots(content, index, like)
+                yield from self.part_slots(content, index, template)
         elif content:
-            yield opaque(content, like.call_id)
-        elif like.kind is Kind.RESULT:
-            yield Slot(like)
+            yield opaque(content, template.call_id)
+        elif template.kind is Kind.RESULT:
+            yield Slot(template)
 
-    def part_slots(self, parts: list[Any], index: int, like: Block) -> Iterator[Slot]:
+    def part_slots(self, parts: list[Any], index: int, template: Block) -> Iterator[Slot]:
         part = parts[index]
         kind = part.get("type")
         if kind in ("text", "input_text", "output_text") and isinstance(part.get("text"), str):
-            yield text_slot(part, "text", like, part)
-        elif kind in self.media_types and like.kind in (Kind.USER, Kind.RESULT):
-            block = Block(Kind.MEDIA, as_text(part), like.call_id, tokens=self.media_tokens(part))
+            yield text_slot(part, "text", template, part)
+        elif kind in self.media_types and template.kind in (Kind.USER, Kind.RESULT):
+            block = Block(Kind.MEDIA, as_text(part), template.call_id, tokens=self.media_tokens(part))
             yield Slot(block, partial(self.replace_part, parts, index), part)
         else:
-            yield opaque(part, like.call_id)
+            yield opaque(part, template.call_id)
 
     def media_tokens(self, part: Json) -> int:
         """Zero means that the medium is text, and is counted as such."""
@@ -122,7 +122,7 @@ class Dialect(ABC):
         parts[index] = self.text_part(text) | marks
 
 
-SAYING = {Role.SYSTEM: Block(Kind.SYSTEM), Role.CLIENT: Block(Kind.USER), Role.MODEL: Block(Kind.PROSE)}
+TEXT_BLOCK_BY_ROLE = {Role.SYSTEM: Block(Kind.SYSTEM), Role.CLIENT: Block(Kind.USER), Role.MODEL: Block(Kind.PROSE)}
 ROLES = {
     "system": Role.SYSTEM,
     "developer": Role.SYSTEM,
@@ -132,8 +132,8 @@ ROLES = {
 _BLOB = re.compile(r"(?<![A-Za-z0-9+/=_-])[A-Za-z0-9+/=_-]{256,}")
 
 
-def text_slot(holder: Json, field: str, like: Block, part: Json | None = None) -> Slot:
-    block = Block(like.kind, holder[field], like.call_id, error=like.error)
+def text_slot(holder: Json, field: str, template: Block, part: Json | None = None) -> Slot:
+    block = Block(template.kind, holder[field], template.call_id, error=template.error)
     return Slot(block, partial(holder.__setitem__, field), part)
 
 
@@ -164,7 +164,7 @@ def opaque(value: Any, call_id: str = "") -> Slot:
     return Slot(Block(Kind.OPAQUE, _BLOB.sub("", as_text(value)), call_id), part=value)
 
 
-def figure(source: Any, *path: str) -> int:
+def count_at(source: Any, *path: str) -> int:
     """A count from a reply, or 0 if it is absent or nonsense."""
     for name in path:
         source = source.get(name) if isinstance(source, dict) else None

@@ -5,7 +5,15 @@ from typing import ClassVar
 
 from reefline.formats.record import Usage
 from reefline.wire.dialects import base
-from reefline.wire.dialects.base import DOCUMENT_TOKENS, IMAGE_TOKENS, ROLES, SAYING, Dialect, Slot, figure
+from reefline.wire.dialects.base import (
+    DOCUMENT_TOKENS,
+    IMAGE_TOKENS,
+    ROLES,
+    TEXT_BLOCK_BY_ROLE,
+    Dialect,
+    Slot,
+    count_at,
+)
 from reefline.wire.json_spans import Json
 from reefline_rules.conversation import Role
 
@@ -34,7 +42,7 @@ class Chat(Dialect):
         if any(map(message.get, _THINKING_FIELDS)):
             yield base.thinking(message.get("reasoning_content") or message.get("reasoning"))
         if message.get("content"):
-            yield from self.content_slots(message, "content", SAYING[self.role(message)])
+            yield from self.content_slots(message, "content", TEXT_BLOCK_BY_ROLE[self.role(message)])
         for entry in message.get("tool_calls") or ():
             spec = entry.get("function") or entry.get("custom") or {}
             yield base.call(entry.get("id"), spec.get("name"), spec.get("arguments", spec.get("input")))
@@ -49,11 +57,11 @@ class Chat(Dialect):
             message["content"] = filler
 
     def usage(self, event: Json, usage: Usage) -> None:
-        if figure(reported := event.get("usage"), "prompt_tokens"):
-            usage.input, usage.output = figure(reported, "prompt_tokens"), figure(reported, "completion_tokens")
-            cached = figure(reported, "prompt_tokens_details", "cached_tokens")
-            usage.cached = cached or figure(reported, "prompt_cache_hit_tokens")
-            usage.cache_write = figure(reported, "prompt_tokens_details", "cache_write_tokens")
+        if count_at(reported := event.get("usage"), "prompt_tokens"):
+            usage.input, usage.output = count_at(reported, "prompt_tokens"), count_at(reported, "completion_tokens")
+            cached = count_at(reported, "prompt_tokens_details", "cached_tokens")
+            usage.cached = cached or count_at(reported, "prompt_cache_hit_tokens")
+            usage.cache_write = count_at(reported, "prompt_tokens_details", "cache_write_tokens")
 
     def is_opening(self, event: Json) -> bool:
         return "choices" in event and not any(

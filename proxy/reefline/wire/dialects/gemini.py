@@ -7,7 +7,7 @@ from typing import Any
 
 from reefline.formats.record import Usage
 from reefline.wire.dialects import base
-from reefline.wire.dialects.base import IMAGE_TOKENS, ROLES, SAYING, Dialect, Slot, as_text, figure
+from reefline.wire.dialects.base import IMAGE_TOKENS, ROLES, TEXT_BLOCK_BY_ROLE, Dialect, Slot, as_text, count_at
 from reefline.wire.json_spans import Json
 from reefline_rules.conversation import Block, Kind, Role
 
@@ -23,7 +23,7 @@ class Gemini(Dialect):
     content_field = "parts"
     system_fields = ("systemInstruction", "system_instruction")
     output_fields = ("generationConfig.maxOutputTokens", "generation_config.max_output_tokens")
-    held_fields = ("cachedContent", "cached_content")
+    server_history_fields = ("cachedContent", "cached_content")
     seam = "merge"
     model_role = "model"
     overflow_wording = (
@@ -53,7 +53,7 @@ class Gemini(Dialect):
             elif part.get("thought") or part.keys() <= _SIGNATURES:
                 yield base.thinking(part.get("text"))
             elif isinstance(part.get("text"), str):
-                yield base.text_slot(part, "text", SAYING[self.role(message)], part)
+                yield base.text_slot(part, "text", TEXT_BLOCK_BY_ROLE[self.role(message)], part)
             elif part.keys() & _MEDIA and self.role(message) is Role.CLIENT:
                 yield Slot(_medium(part, answering), partial(self.replace_part, parts, index), part)
             else:
@@ -66,10 +66,10 @@ class Gemini(Dialect):
         return {"role": role, "parts": [self.text_part(text)]}
 
     def usage(self, event: Json, usage: Usage) -> None:
-        if figure(reported := event.get("usageMetadata"), "promptTokenCount"):
-            usage.input = figure(reported, "promptTokenCount")
-            usage.cached = figure(reported, "cachedContentTokenCount")
-            usage.output = figure(reported, "candidatesTokenCount") + figure(reported, "thoughtsTokenCount")
+        if count_at(reported := event.get("usageMetadata"), "promptTokenCount"):
+            usage.input = count_at(reported, "promptTokenCount")
+            usage.cached = count_at(reported, "cachedContentTokenCount")
+            usage.output = count_at(reported, "candidatesTokenCount") + count_at(reported, "thoughtsTokenCount")
 
     def error(self, status: int, message: str, overflow: bool = False) -> Json:
         return {"error": {"code": status, "message": message, "status": _STATUSES.get(status, "UNAVAILABLE")}}

@@ -5,7 +5,15 @@ from typing import ClassVar
 
 from reefline.formats.record import Usage
 from reefline.wire.dialects import base
-from reefline.wire.dialects.base import DOCUMENT_TOKENS, IMAGE_TOKENS, ROLES, SAYING, Dialect, Slot, figure
+from reefline.wire.dialects.base import (
+    DOCUMENT_TOKENS,
+    IMAGE_TOKENS,
+    ROLES,
+    TEXT_BLOCK_BY_ROLE,
+    Dialect,
+    Slot,
+    count_at,
+)
 from reefline.wire.json_spans import Json, dumps
 from reefline_rules.conversation import Role
 
@@ -28,7 +36,7 @@ class Responses(Dialect):
     text_type = "input_text"
     system_fields = ("instructions",)
     output_fields = ("max_output_tokens",)
-    held_fields = ("previous_response_id", "conversation")
+    server_history_fields = ("previous_response_id", "conversation")
     media_types: ClassVar = {"input_image": IMAGE_TOKENS, "input_file": DOCUMENT_TOKENS, "input_audio": DOCUMENT_TOKENS}
     seam = "none"
     overflow_wording = (
@@ -46,7 +54,7 @@ class Responses(Dialect):
         kind = message.get("type") or "message"
         call_id = message.get("call_id") or message.get("id")
         if kind == "message":
-            yield from self.content_slots(message, "content", SAYING[self.role(message)])
+            yield from self.content_slots(message, "content", TEXT_BLOCK_BY_ROLE[self.role(message)])
         elif kind == "reasoning":
             texts = [*(message.get("summary") or ()), *(message.get("content") or ())]
             yield base.thinking("\n".join(part.get("text", "") for part in texts))
@@ -70,10 +78,10 @@ class Responses(Dialect):
         return message.get("type") == "item_reference" or not (message.get("type") or "role" in message)
 
     def usage(self, event: Json, usage: Usage) -> None:
-        if figure(reported := event.get("response", event).get("usage"), "input_tokens"):
-            usage.input, usage.output = figure(reported, "input_tokens"), figure(reported, "output_tokens")
-            usage.cached = figure(reported, "input_tokens_details", "cached_tokens")
-            usage.cache_write = figure(reported, "input_tokens_details", "cache_write_tokens")
+        if count_at(reported := event.get("response", event).get("usage"), "input_tokens"):
+            usage.input, usage.output = count_at(reported, "input_tokens"), count_at(reported, "output_tokens")
+            usage.cached = count_at(reported, "input_tokens_details", "cached_tokens")
+            usage.cache_write = count_at(reported, "input_tokens_details", "cache_write_tokens")
 
     def is_opening(self, event: Json) -> bool:
         return event.get("type") in _OPENING

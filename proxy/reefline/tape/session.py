@@ -13,16 +13,16 @@ from reefline.tape import file
 from reefline.tape.file import TapeError, TapeFile
 from reefline.tape.player import Player
 from reefline.tape.reading import Tape, load
+from reefline.tape.recorded_settings import for_replay, recording_of
 from reefline.tape.recorder import Recorder
-from reefline.tape.regime import for_replay, recording_of
 from reefline.transport.types import Client, Request
 from reefline.transport.upstream import Upstream
-from reefline.wire.tokens import Vocabulary
+from reefline.wire.tokens import TokenizerLoader
 
 log = logging.getLogger("reefline")
 
 
-class Deck:
+class TapeSession:
     """Raises `TapeError`. The server's pipeline must be made of its `settings`, `store` and `vocabulary`."""
 
     def __init__(self, settings: Settings, store: Store) -> None:
@@ -41,7 +41,7 @@ class Deck:
         self._player: Player | None = None
         self._recorder = None if self.offline else Recorder(settings, store, self._open, self._fail)
         self.store = cast(Store, self._recorder.store) if self._recorder else store
-        self.vocabulary = self._recorder.vocabulary if self._recorder else Vocabulary()
+        self.tokenizers = self._recorder.tokenizers if self._recorder else TokenizerLoader()
 
     def start(self, pipeline: Pipeline, upstream: Upstream) -> None:
         """Call this once the port is bound, so that a proxy that cannot start replaces no tape."""

@@ -6,13 +6,13 @@ from msgspec.structs import asdict, replace
 
 from reefline import __version__
 from reefline.settings import Settings
-from reefline.tape.lines import Recording, Regime
+from reefline.tape.lines import RecordedSettings, Recording
 
-_NAMES = Regime.__struct_fields__
+_NAMES = RecordedSettings.__struct_fields__
 
 
 def recording_of(settings: Settings) -> Recording:
-    regime = Regime(**{name: getattr(settings, name) for name in _NAMES})
+    regime = RecordedSettings(**{name: getattr(settings, name) for name in _NAMES})
     explicit = sorted(settings.explicit.intersection(_NAMES))
     return Recording(__version__, time.time(), regime, explicit, settings.match_ignore, settings.match_ignore_fields)
 
