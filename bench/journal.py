@@ -18,7 +18,7 @@ from pathlib import Path
 from reefline.formats.record import Edit, Record, Timings, Usage
 from reefline.recall import Wanted, recall
 from reefline.server.dashboard import views
-from reefline.settings import Settings
+from reefline.settings.model import Settings
 from reefline.store import Archived, PlanBinding, Store, opened
 
 MODELS = ("claude-sonnet-4-5", "claude-haiku-4-5", "gpt-5", "gemini-2.5-pro")

@@ -11,7 +11,7 @@ from pathlib import Path
 from reefline._util.redact import redact
 from reefline.judge import Judge, runtimes
 from reefline.judge.question import QUESTION, Evidence
-from reefline.settings import Settings
+from reefline.settings.model import Settings
 from tests.judge.checkpoint import TINY, Shape, build
 from tests.judge.scripted import candidate
 

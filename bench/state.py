@@ -11,7 +11,7 @@ from collections import Counter
 import redis
 
 from reefline.server.app import serving
-from reefline.settings import Settings
+from reefline.settings.model import Settings
 from reefline.testing.standin import Agent, Provider, coding_session
 from tests.store.redis_server import RedisServer
 

@@ -15,7 +15,7 @@ from fuzz.damage import Choices, damaged, encoded, scratched
 from fuzz.wire import TURNS
 from reefline.cli import main
 from reefline.server.app import serving
-from reefline.settings import Settings
+from reefline.settings.model import Settings
 from reefline.tape import file
 from reefline.testing.standin import Agent, Provider
 from tests.simulate.logs import claude_rows, codex_rows

@@ -14,7 +14,7 @@ from fuzz.damage import Choices, damaged, encoded, scratched
 from reefline.formats.record import Record
 from reefline.judge import Judge
 from reefline.pipeline.core import Pipeline
-from reefline.settings import Settings
+from reefline.settings.model import Settings
 from reefline.sizing.windows import Windows
 from reefline.store import Query, opened
 from reefline.tape.offline import Canned, Sink

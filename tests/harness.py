@@ -3,7 +3,7 @@
 import json
 
 from reefline.server.app import serving
-from reefline.settings import Settings
+from reefline.settings.model import Settings
 from reefline.store import Query
 from reefline_rules.render.markers import MARKER_ID
 

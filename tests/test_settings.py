@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 from multidict import CIMultiDict
 
-from reefline import settings
 from reefline.errors import SettingsError
-from reefline.settings import NamedRoute, Settings
+from reefline.settings import model, sources
+from reefline.settings.model import NamedRoute, Settings
 from reefline.transport.routes import Router
 
 ROOT = Path(__file__).parents[1]
@@ -21,7 +21,7 @@ def destination(target, headers=(), **given):
 
 def from_file(tmp_path, content, flags=None, environ=None):
     (path := tmp_path / "reefline.toml").write_bytes(content if isinstance(content, bytes) else content.encode())
-    return settings.load({"config": str(path), **(flags or {})}, environ or {})
+    return sources.load({"config": str(path), **(flags or {})}, environ or {})
 
 
 @pytest.mark.parametrize(
@@ -107,7 +107,7 @@ async def test_serve_refuses_a_bad_setting_at_start(command):
 
 @pytest.mark.parametrize("path", sorted((ROOT / "config").glob("*.toml")), ids=lambda path: path.name)
 def test_each_example_loads_and_changes_something(path):
-    assert settings.load({"config": str(path)}, {}) != Settings(config=str(path))
+    assert sources.load({"config": str(path)}, {}) != Settings(config=str(path))
 
 
 def test_the_reference_lists_every_setting_as_the_code_has_it():
@@ -121,4 +121,4 @@ def test_the_reference_lists_every_setting_as_the_code_has_it():
             "" if default in (None, (), {}) else f"`{str(default).lower() if isinstance(default, bool) else default}`"
         )
 
-    assert rows == [(name, *settings.describe(name), shown(getattr(defaults, name))) for name in settings.TYPES]
+    assert rows == [(name, *model.describe(name), shown(getattr(defaults, name))) for name in model.FIELDS]

@@ -10,7 +10,7 @@ from msgspec import Struct
 from reefline.errors import ReeflineError
 from reefline.formats.record import Record
 from reefline.server.app import Server
-from reefline.settings import Policy, Settings
+from reefline.settings.model import Policy, Settings
 from reefline.store import Query
 from reefline.testing.standin.agent import Agent
 from reefline.testing.standin.provider import Provider, Received

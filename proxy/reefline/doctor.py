@@ -15,7 +15,7 @@ from reefline.errors import SettingsError, StoreError
 from reefline.judge import probe
 from reefline.launch.routing import refuse_redirection
 from reefline.server.access import Gate
-from reefline.settings import Settings
+from reefline.settings.model import Settings
 from reefline.store import Query, Store, opened
 from reefline.transport import network
 from reefline.transport.routes import PROVIDERS, Route, Router

@@ -5,7 +5,7 @@ import pytest
 from reefline.cli import main
 from reefline.server import dashboard
 from reefline.server.access import Gate
-from reefline.settings import Settings
+from reefline.settings.model import Settings
 from tests.store.fixtures import opened, store  # noqa: F401
 
 TOKENS = {"ann": "ann-" * 5, "bob": "bob-" * 5}

@@ -4,7 +4,6 @@ import json
 
 import aiohttp
 import pytest
-from msgspec.structs import replace
 
 from reefline.journal.report import build
 from reefline.recall import Wanted, recall
@@ -16,7 +15,7 @@ from reefline_rules.render.markers import MARKER_ID
 
 def proxy(settings, provider, **more):
     plain = {"port": 0, "upstream": provider.url, "judge": "off", "tokenizer": "bytes", "callers": {}}
-    return serving(replace(settings, **plain, **more), quiet=True)
+    return serving(settings.but(**plain, **more), quiet=True)
 
 
 @pytest.mark.parametrize("dialect", ["anthropic", "chat"])

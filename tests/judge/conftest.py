@@ -5,8 +5,8 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
-from reefline import settings
 from reefline.judge import Judge, supervisor
+from reefline.settings import sources
 from tests.judge.scripted import Scripted
 
 
@@ -30,7 +30,7 @@ async def judge_with(monkeypatch, tmp_path):
     judges = []
 
     async def make(store=None, **flags):
-        judges.append(Judge(settings.load({"config": tmp_path / "empty.toml", **flags}, {}), store or Counters()))
+        judges.append(Judge(sources.load({"config": tmp_path / "empty.toml", **flags}, {}), store or Counters()))
         await judges[-1].start()
         return judges[-1]
 

@@ -10,7 +10,7 @@ from reefline.errors import SettingsError, StoreError
 from reefline.judge import Judge, cap
 from reefline.judge.profiles import endpoint, profile_for
 from reefline.judge.question import Evidence
-from reefline.settings import Settings
+from reefline.settings.model import Settings
 from reefline.store import open_store
 from tests.judge.scripted import candidate, until
 

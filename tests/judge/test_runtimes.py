@@ -6,7 +6,7 @@ import pytest
 from reefline.errors import SettingsError
 from reefline.judge import Judge, runtimes
 from reefline.judge.local import environment
-from reefline.settings import Settings
+from reefline.settings.model import Settings
 
 
 @pytest.mark.parametrize(
@@ -44,7 +44,7 @@ def test_the_child_sees_no_providers_key():
 
 def test_a_judge_that_is_off_loads_none_of_the_machinery():
     code = (
-        "import sys; from reefline.judge import Judge; from reefline.settings import Settings;"
+        "import sys; from reefline.judge import Judge; from reefline.settings.model import Settings;"
         "Judge(Settings(judge='off'), None); print(*sys.modules)"
     )
     loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())

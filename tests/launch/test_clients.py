@@ -13,7 +13,7 @@ from reefline.launch import client_for, codex
 from reefline.launch.client import Base, Command, Wiring
 from reefline.launch.routing import refuse_redirection, routed
 from reefline.launch.session import recall_command
-from reefline.settings import NamedRoute, Settings
+from reefline.settings.model import NamedRoute, Settings
 from reefline.transport.routes import Router
 
 GATEWAY, OTHER, LOCAL = "https://gateway.example/llm", "https://other.example", "http://127.0.0.1:9000"

@@ -6,7 +6,7 @@ import pytest
 from reefline import doctor
 from reefline.formats.record import Record
 from reefline.server.app import serving
-from reefline.settings import Settings
+from reefline.settings.model import Settings
 from reefline.store import opened
 from reefline.testing.standin import Agent, Provider, coding_session
 

@@ -7,7 +7,7 @@ import time
 
 import pytest
 
-from reefline.settings import Policy
+from reefline.settings.model import Policy
 from reefline.testing.standin import DIALECTS, Agent, Call, Turn, coding_session
 from reefline.transport.routes import Route
 from tests.harness import journal, marker_ids, post

@@ -9,7 +9,7 @@ import sys
 
 import pytest
 
-from reefline.settings import Settings
+from reefline.settings.model import Settings
 from reefline.store import Query, opened
 from tests.harness import marker_ids
 

@@ -9,7 +9,7 @@ from aiohttp import web
 from reefline.errors import SettingsError
 from reefline.server.access import Gate
 from reefline.server.listener import listening
-from reefline.settings import NamedRoute, Settings
+from reefline.settings.model import NamedRoute, Settings
 from reefline.testing.standin import Agent, Provider, coding_session
 from tests.harness import journal, marker_ids
 from tests.server.process import message_of, posix, raw, request

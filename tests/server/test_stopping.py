@@ -9,7 +9,6 @@ import pytest
 from aiohttp import web
 
 from reefline.server import instances
-from reefline.settings import Settings
 from reefline.testing.standin import Agent, coding_session
 from tests.harness import post
 from tests.server.process import assert_recallable, connect, posix, request, until
@@ -72,7 +71,7 @@ async def test_a_proxy_restarted_after_a_kill_is_listed_once(serve, tmp_path):
     port = first.url.rpartition(":")[2]
     await first.kill()
     second = await serve(port=port)
-    assert [each.pid for each in instances.running(Settings(state_dir=str(tmp_path / "state")))] == [second.process.pid]
+    assert [each.pid for each in instances.running(tmp_path / "state")] == [second.process.pid]
 
 
 @pytest.fixture

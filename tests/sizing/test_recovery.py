@@ -10,7 +10,7 @@ import pytest
 from aiohttp import web
 
 from reefline.server.app import serving
-from reefline.settings import Settings
+from reefline.settings.model import Settings
 from reefline.store import Query
 from reefline.testing.standin import DIALECTS, Agent, Provider, Turn, coding_session
 from tests.sizing.servers import MODEL, SERVERS, ollama

@@ -7,7 +7,7 @@ import pytest
 from aiohttp import web
 
 from reefline.errors import StoreError
-from reefline.settings import Policy, Settings
+from reefline.settings.model import Policy, Settings
 from reefline.sizing.windows import Window, Windows, catalogue, discovery, registry
 from reefline.store import opened
 from reefline.testing.standin import Provider

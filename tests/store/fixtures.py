@@ -6,7 +6,7 @@ import time
 import pytest
 
 from reefline.formats.record import Record
-from reefline.settings import Settings
+from reefline.settings.model import Settings
 from reefline.store import open_store
 from tests.store.redis_server import RedisServer
 

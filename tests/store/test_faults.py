@@ -11,7 +11,7 @@ from contextlib import closing
 import pytest
 
 from reefline.errors import SettingsError, StoreError
-from reefline.settings import Settings
+from reefline.settings.model import Settings
 from reefline.store import Archived, PlanBinding, Query, open_store
 from tests.store.fixtures import record
 from tests.store.redis_server import RedisServer
@@ -69,7 +69,7 @@ def python(code, *arguments, **options):
     prelude = (
         "import asyncio, os, sys\n"
         "from reefline.errors import StoreError\n"
-        "from reefline.settings import Settings\n"
+        "from reefline.settings.model import Settings\n"
         "from reefline.store import *\n"
         "import reefline.store.sqlite.state\n"
         "store, run = open_store(Settings(state_dir=sys.argv[1])), asyncio.run\n"

@@ -3,7 +3,7 @@ import itertools
 import pytest
 
 from reefline.server.app import serving
-from reefline.settings import Settings
+from reefline.settings.model import Settings
 from tests.harness import running_proxy
 
 

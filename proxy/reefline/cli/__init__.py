@@ -38,6 +38,27 @@ COMMANDS = {
 def main(argv: Sequence[str] | None = None) -> int:
     gc.set_threshold(*_COLLECT_AFTER)
     words = list(sys.argv[1:] if argv is None else argv)
+    try:
+        code = _run(words)
+        sys.stdout.flush()
+    except ReeflineError as error:
+        from reefline._util.terminal import printable
+
+        print(f"reefline: {printable(str(error))}", file=sys.stderr)
+        return 2 if isinstance(error, SettingsError) else 1
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit fails again
+        return 141
+    return code
+
+
+def _run(words: list[str]) -> int:
+    if words[:1] == ["status"] and "--line" in words and not {"-h", "--help"} & set(words):
+        from reefline.cli import status_line
+
+        return status_line.run(words[1:])
     parser = argparse.ArgumentParser(
         prog="reefline", description="Keeps an agent's requests inside its model's context window."
     )
@@ -51,17 +72,4 @@ def main(argv: Sequence[str] | None = None) -> int:
 
     from reefline.cli.options import settings_of
 
-    try:
-        code: int = import_module(f"reefline.cli.{arguments._command}").run(arguments, settings_of(arguments))
-        sys.stdout.flush()
-    except ReeflineError as error:
-        from reefline._util.terminal import printable
-
-        print(f"reefline: {printable(str(error))}", file=sys.stderr)
-        return 2 if isinstance(error, SettingsError) else 1
-    except KeyboardInterrupt:
-        return 130
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit fails again
-        return 141
-    return code
+    return int(import_module(f"reefline.cli.{arguments._command}").run(arguments, settings_of(arguments)))

@@ -15,7 +15,7 @@ from reefline.cli.serve import run_loop
 from reefline.cli.tables import percent, table
 from reefline.journal.explain import facts
 from reefline.server.app import serving
-from reefline.settings import Settings
+from reefline.settings.model import Settings
 from reefline.testing.standin import Provider
 
 _LINES_SHOWN = 14

@@ -11,7 +11,7 @@ from reefline.cli.options import JUDGE, add_json, add_settings
 from reefline.cli.run import merely_found
 from reefline.cli.tables import cell
 from reefline.doctor import Finding, examine
-from reefline.settings import Settings
+from reefline.settings.model import Settings
 
 _CHECKED = ("host", "port", "access_token", "trusted_network", "upstream", "ca_file", "window", "tokenizer", *JUDGE)
 

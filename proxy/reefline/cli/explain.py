@@ -14,7 +14,7 @@ from reefline.errors import ReeflineError
 from reefline.formats.plan import StoredPlan
 from reefline.formats.record import Record
 from reefline.journal.explain import facts
-from reefline.settings import Settings
+from reefline.settings.model import Settings
 from reefline.store import opened
 
 _OUTCOMES = {

@@ -12,7 +12,7 @@ from reefline._util.terminal import printable
 from reefline.cli.options import add_json, add_settings
 from reefline.errors import ReeflineError
 from reefline.server import instances
-from reefline.settings import Settings
+from reefline.settings.model import Settings
 from reefline.store import Query, briefs, opened
 from reefline.store.briefs import DEFAULT_TOKENS, StoredBrief
 
@@ -48,7 +48,7 @@ async def _brief(id: str | None, tokens: int, settings: Settings) -> StoredBrief
         else:
             raise ReeflineError("the journal holds no conversation")
         page = "handoff?" + urlencode({"id": conversation, "tokens": tokens})
-        for instance in instances.running(settings):
+        for instance in instances.running(settings.state_path):
             if instance.ask(page, "POST", _PATIENCE_S):
                 break
         brief = await briefs.load(store, conversation)

@@ -14,7 +14,7 @@ from reefline.judge import Probe, probe, runtimes
 from reefline.judge.local import LocalLaya
 from reefline.judge.profiles import PATH
 from reefline.judge.sources import read_key
-from reefline.settings import Settings
+from reefline.settings.model import Settings
 from reefline.store import open_store
 
 

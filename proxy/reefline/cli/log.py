@@ -15,7 +15,7 @@ from reefline.cli.filters import add_filters, query_of
 from reefline.cli.options import add_json, add_settings
 from reefline.cli.tables import cell, line, percent
 from reefline.formats.record import Outcome, Record
-from reefline.settings import Settings
+from reefline.settings.model import Settings
 from reefline.store import Query, Store, opened
 
 SHOWN = 40

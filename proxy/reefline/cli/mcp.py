@@ -13,7 +13,7 @@ from reefline import __version__
 from reefline.cli.recall import Recaller, add_source, recaller
 from reefline.errors import ReeflineError
 from reefline.recall import Wanted
-from reefline.settings import Settings
+from reefline.settings.model import Settings
 
 # Every request of the agent carries this definition, so it is short.
 TOOL = types.Tool(

@@ -2,12 +2,13 @@
 
 import argparse
 
-from reefline import settings as declared
-from reefline.settings import Settings
+from reefline.settings import model as declared
+from reefline.settings.model import Settings
+from reefline.settings.sources import load
 
 POLICY = ("window", "trigger", "target", "arrival_floor", "pins")
 JUDGE = ("judge", "judge_model", "judge_deadline", "judge_key_env", "judge_daily_cap")
-EVERYTHING = tuple(name for name in declared.TYPES if name not in declared.TABLES)
+EVERYTHING = tuple(name for name in declared.FIELDS if name not in declared.TABLES)
 _PREFIX = "setting_"
 
 
@@ -43,4 +44,4 @@ def add_json(parser: argparse.ArgumentParser) -> None:
 
 def settings_of(arguments: argparse.Namespace) -> Settings:
     given = vars(arguments)
-    return declared.load({name.removeprefix(_PREFIX): given[name] for name in given if name.startswith(_PREFIX)})
+    return load({name.removeprefix(_PREFIX): given[name] for name in given if name.startswith(_PREFIX)})

@@ -14,7 +14,7 @@ from reefline._util.terminal import printable
 from reefline.cli.options import add_json, add_settings
 from reefline.errors import ReeflineError, SettingsError
 from reefline.recall import Answer, Wanted, recall
-from reefline.settings import Settings
+from reefline.settings.model import Settings
 from reefline.store import opened
 from reefline.store.archive import pack
 
@@ -66,7 +66,7 @@ async def recaller(settings: Settings, url: str | None) -> AsyncIterator[Recalle
 async def _ask_proxy(settings: Settings, url: str, wanted: Wanted) -> Answer:
     import aiohttp
 
-    from reefline.server.access import TOKEN_HEADER
+    from reefline.server import TOKEN_HEADER
     from reefline.transport.network import proxy_for, tls
 
     # The URL may carry the token, so no message quotes it.

@@ -22,7 +22,7 @@ from reefline.journal.report import (
     Summary,
     build,
 )
-from reefline.settings import Settings
+from reefline.settings.model import Settings
 from reefline.store import opened
 from reefline.store.counters import Tally
 

@@ -14,12 +14,12 @@ import msgspec
 from reefline._util.terminal import printable
 from reefline.cli.options import EVERYTHING, add_settings
 from reefline.cli.serve import run_loop
-from reefline.cli.status import summary
+from reefline.cli.status_line import summary
 from reefline.errors import ReeflineError, SettingsError
 from reefline.launch import CLIENTS
 from reefline.launch.client import Command
 from reefline.launch.routing import refuse_redirection
-from reefline.settings import Settings
+from reefline.settings.model import Settings
 
 _LISTENING = ("host", "port", "access_token", "trusted_network", "allowed_hosts")
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from reefline import __version__
 from reefline.cli.options import EVERYTHING, add_settings
-from reefline.settings import Settings
+from reefline.settings.model import Settings
 from reefline.transport.routes import Router
 
 if TYPE_CHECKING:

@@ -16,7 +16,7 @@ from reefline._util.terminal import printable
 from reefline.cli.options import JUDGE, POLICY, add_json, add_settings
 from reefline.cli.tables import dollars, percent, table
 from reefline.errors import ReeflineError
-from reefline.settings import Settings
+from reefline.settings.model import Settings
 
 if TYPE_CHECKING:
     from reefline.simulate.results import Figures, Result
@@ -75,7 +75,7 @@ async def _simulate(paths: list[Path], model: str | None, settings: Settings) ->
     if settings.tokenizer == "o200k":
         tokenizers.load()
     if "judge_deadline" not in settings.explicit:
-        settings = msgspec.structs.replace(settings, judge_deadline=_PATIENT_S)
+        settings = settings.but(judge_deadline=_PATIENT_S)
     columns = TextColumn("{task.description}", markup=False), BarColumn(), TimeRemainingColumn()
     results, left_out = [], []
     async with AsyncExitStack() as stack:

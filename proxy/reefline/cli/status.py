@@ -1,8 +1,8 @@
-"""`reefline status`. A status bar runs `--line` all the time, so that path imports next to nothing."""
+"""`reefline status`."""
 
 import argparse
+import asyncio
 import json
-import os
 import time
 from collections.abc import Mapping
 from typing import Any
@@ -10,12 +10,12 @@ from typing import Any
 import msgspec
 
 from reefline.cli.options import add_json, add_settings
+from reefline.cli.status_line import summary
 from reefline.cli.tables import table
-from reefline.server.instances import Instance, running
-from reefline.settings import TYPES, Settings
+from reefline.server.instances import running
+from reefline.settings.model import FIELDS, Settings
+from reefline.store import opened
 
-_LINE_TIMEOUT_S = 0.1
-_MISHAPS = {"overflows": "overflow", "refusals": "refusal", "failures": "failure"}
 _SHOWN_APART = ("host", "port", "upstream", "routes", "judge", "window", "trigger", "tokenizer")
 
 
@@ -26,10 +26,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace, settings: Settings) -> int:
-    instances = running(settings)
-    if arguments.line:
-        print(f"reefline: {_line(instances)}")
-        return 0
+    instances = running(settings.state_path)
     proxies = [
         status | {"dashboard": f"{instance.url}/_reefline/#token={instance.token}"}
         for instance in instances
@@ -44,36 +41,10 @@ def run(arguments: argparse.Namespace, settings: Settings) -> int:
     return 0
 
 
-def summary(totals: Mapping[str, int]) -> str:
-    if not totals["requests"]:
-        return "no request has come through the proxy"
-    parts = [_counted(totals["requests"], "request"), _counted(totals["reliefs"], "relief")]
-    if (saved := totals["tokens_in"] - totals["tokens_out"]) > 0:
-        parts.append(f"{saved / totals['tokens_in']:.0%} of input tokens cut")
-    parts += [_counted(totals[name], noun) for name, noun in _MISHAPS.items() if totals[name]]
-    return ", ".join(parts)
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
-def _line(instances: list[Instance]) -> str:
-    """Of the run that this is called from, or else of the newest proxy."""
-    if not instances:
-        return "not running"
-    own = next((each for each in instances if str(each.pid) == os.environ.get("REEFLINE_RUN")), instances[0])
-    if not (status := own.ask("status", timeout=_LINE_TIMEOUT_S)):
-        return "busy"
-    judge = status["judge"]["state"]
-    notes = [", shadow" * status["settings"]["shadow"], f", judge {judge}" * (judge in ("loading", "failed"))]
-    return summary(status["totals"]) + "".join(notes)
-
-
 def _described(status: Mapping[str, Any]) -> str:
     settings, judge = status["settings"], status["judge"]
-    usual = json.loads(msgspec.json.encode(Settings()))
-    changed = [name for name in TYPES if name not in _SHOWN_APART and settings[name] and settings[name] != usual[name]]
+    usual = Settings().model_dump(mode="json")
+    changed = [name for name in FIELDS if name not in _SHOWN_APART and settings[name] and settings[name] != usual[name]]
     trigger = settings["trigger"]
     rows = [
         ("Proxy", f"{status['url']} (process {status['pid']}, since {_when(status['started'])})"),
@@ -96,10 +67,6 @@ def _described(status: Mapping[str, Any]) -> str:
 
 
 def _last_relief(settings: Settings) -> Any:
-    import asyncio
-
-    from reefline.store import opened
-
     async def latest() -> Any:
         async with opened(settings) as store:
             return msgspec.to_builtins(await store.latest(["relieved"]))

@@ -11,7 +11,7 @@ from reefline._util.terminal import printable
 from reefline.cli.options import add_json, add_settings
 from reefline.cli.tables import cell, size, table
 from reefline.errors import ReeflineError
-from reefline.settings import Settings
+from reefline.settings.model import Settings
 from reefline.tape import lines
 from reefline.tape.compare import Change, compare
 from reefline.tape.difference import parsed

@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from reefline.formats.record import Consultation
 from reefline.judge import runtimes
-from reefline.settings import Settings
+from reefline.settings.model import Settings
 from reefline.store.base import Store
 from reefline_rules.plan import Candidate
 

@@ -12,7 +12,7 @@ from reefline.judge.cap import DailyCap
 from reefline.judge.client import Client, Server, connect
 from reefline.judge.local import LocalLaya
 from reefline.judge.profiles import LAYA, PATH, endpoint, profile_for
-from reefline.settings import Settings
+from reefline.settings.model import Settings
 from reefline.store.base import Store
 from reefline.transport import network
 

@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterator, Mapping
 from urllib.parse import urlsplit
 
-import msgspec
+from pydantic import TypeAdapter, ValidationError
 
 from reefline.errors import SettingsError
 from reefline.launch.client import Base
-from reefline.settings import A_URL, NamedRoute, Settings, Url
+from reefline.settings.model import A_URL, NamedRoute, Settings, Url
 from reefline.transport.network import is_loopback
 from reefline.transport.routes import Route
 
@@ -26,8 +26,8 @@ def is_local(url: str) -> bool:
 
 def is_routable(url: object) -> bool:
     try:
-        return bool(msgspec.convert(url, Url))
-    except msgspec.ValidationError:
+        return bool(TypeAdapter(Url).validate_python(url))
+    except ValidationError:
         return False
 
 
@@ -66,7 +66,7 @@ def routed(settings: Settings, bases: Mapping[str, Base]) -> tuple[Settings, dic
         raise SettingsError(f"--upstream and {source} name different providers. Leave one of them out")
     # It is on loopback and holds no key, and an access token would have to travel on the agent's command line.
     private = {"host": "127.0.0.1", "port": 0, "access_token": None, "callers": {}}
-    return msgspec.structs.replace(settings, routes=routes, **private), paths
+    return settings.but(routes=routes, **private), paths
 
 
 def _route_name(provider: str, url: str, routes: Mapping[str, NamedRoute]) -> str:

@@ -12,7 +12,7 @@ from reefline.launch.client import Command, Wiring
 from reefline.launch.process import Agent
 from reefline.launch.routing import routed
 from reefline.server.app import Server, serving
-from reefline.settings import Settings
+from reefline.settings.model import Settings
 
 # Clients don't start without a key, although a replay needs none.
 _KEYS = ("ANTHROPIC_API_KEY", "OPENAI_API_KEY", "CODEX_API_KEY", "GEMINI_API_KEY", "GOOGLE_GENERATIVE_AI_API_KEY")

@@ -9,7 +9,7 @@ from reefline._util.terminal import printable
 from reefline.errors import StoreError, error_location
 from reefline.formats.record import Record
 from reefline.plans.lookup import Draft
-from reefline.settings import Policy
+from reefline.settings.model import Policy
 from reefline.sizing.pressure import Anchor, Count, Limits, PreviousRequest, Scale, TokenEstimator
 from reefline.sizing.windows import Window
 from reefline.transport.types import ReplayHook, Request

@@ -19,7 +19,7 @@ from reefline.pipeline.relay import Relay
 from reefline.pipeline.relief import Reliever
 from reefline.plans import thinking
 from reefline.plans.lookup import Draft, Plans, matches
-from reefline.settings import Settings
+from reefline.settings.model import Settings
 from reefline.sizing.pressure import Anchor, PreviousRequest, TokenEstimator
 from reefline.sizing.windows import Windows
 from reefline.store.base import Store

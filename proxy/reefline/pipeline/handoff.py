@@ -19,7 +19,7 @@ from reefline.formats.record import Record
 from reefline.pipeline.context import failing_open
 from reefline.pipeline.relief import Reliever
 from reefline.plans.lookup import Plans
-from reefline.settings import Settings
+from reefline.settings.model import Settings
 from reefline.store.base import Store
 from reefline.store.briefs import DEFAULT_TOKENS, StoredBrief, name_of
 from reefline.wire.agent_signs import recall_tool

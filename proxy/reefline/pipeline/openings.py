@@ -2,7 +2,7 @@
 
 import re
 
-from reefline.settings import Settings
+from reefline.settings.model import Settings
 from reefline.transport.types import Request
 from reefline.wire.json_spans import MAX_DEPTH
 

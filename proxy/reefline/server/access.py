@@ -8,10 +8,10 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from reefline.errors import SettingsError
-from reefline.settings import Settings
+from reefline.server import TOKEN_HEADER
+from reefline.settings.model import Settings
 from reefline.transport.network import is_loopback
 
-TOKEN_HEADER = "X-Reefline-Token"
 SHARED_CALLER = "*"
 FOREIGN = "this Host or Origin is not Reefline's own; add a name of its own to allowed_hosts"
 _TOKEN_PREFIX = re.compile(r"/t/([A-Za-z0-9_-]{16,})(?=[/?]|$)")

@@ -48,7 +48,7 @@ class Pages:
     def _status(self) -> Any:
         server = self._server
         settings, router = server.settings, Router(server.settings)
-        public = msgspec.to_builtins(settings) | {
+        public = settings.model_dump(mode="json") | {
             "access_token": bool(settings.access_token),
             "callers": list(settings.callers),
             "store": settings.store and re.sub(r"//.*@|\?.*", lambda hit: "//" * (hit[0][0] == "/"), settings.store),

@@ -17,7 +17,7 @@ from reefline.server.admin import Pages
 from reefline.server.handler import OWN_PREFIX, Front
 from reefline.server.instances import Instance, announced
 from reefline.server.listener import listening
-from reefline.settings import Settings
+from reefline.settings.model import Settings
 from reefline.sizing.windows import Windows
 from reefline.store import open_store
 from reefline.transport.types import Client, Request
@@ -94,7 +94,9 @@ async def serving(settings: Settings, quiet: bool = False) -> AsyncIterator[Serv
             tape.start(server.pipeline, server.upstream)
         host = _WILDCARDS.get(settings.host, settings.host)
         server.origin = f"http://{f'[{host}]' if ':' in host else host}:{port}"
-        stack.enter_context(announced(settings, Instance(os.getpid(), server.origin, server.gate.operator_token)))
+        stack.enter_context(
+            announced(settings.state_path, Instance(os.getpid(), server.origin, server.gate.operator_token))
+        )
         stack.callback(asyncio.create_task(server.prune()).cancel)
         if settings.tokenizer == "o200k":
             server.tokenizers.load()

@@ -10,8 +10,9 @@ from aiohttp.http import HttpProcessingError
 
 from reefline.formats.record import Record
 from reefline.pipeline import error_replies
-from reefline.server.access import FOREIGN, TOKEN_HEADER, Gate
-from reefline.settings import Settings
+from reefline.server import TOKEN_HEADER
+from reefline.server.access import FOREIGN, Gate
+from reefline.settings.model import Settings
 from reefline.transport.routes import Router
 from reefline.transport.types import Client, Head, Request, UpstreamError, give, record_of
 from reefline.transport.upstream import Upstream, end_to_end, is_websocket

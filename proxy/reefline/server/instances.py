@@ -8,11 +8,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from http.client import HTTPConnection, HTTPException
+from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
-from reefline.server.access import TOKEN_HEADER
-from reefline.settings import Settings
+from reefline.server import TOKEN_HEADER
 
 
 class Instance(NamedTuple):
@@ -35,12 +35,12 @@ class Instance(NamedTuple):
 
 
 @contextmanager
-def announced(settings: Settings, instance: Instance) -> Iterator[None]:
+def announced(state: Path, instance: Instance) -> Iterator[None]:
     """A folder that can't be written doesn't stop the proxy: it only hides it from `status` and `handoff`."""
     name = re.sub(r"\W+", "-", instance.url)  # so that it replaces the file of a proxy that was killed at this address
-    path = settings.state_path / "running" / f"{name}.json"
+    path = state / "running" / f"{name}.json"
     with suppress(OSError):
-        settings.state_path.mkdir(0o700, parents=True, exist_ok=True)
+        state.mkdir(0o700, parents=True, exist_ok=True)
         path.parent.mkdir(0o700, exist_ok=True)
         with open(path, "w", opener=partial(os.open, mode=0o600)) as file:
             json.dump(instance._asdict(), file)
@@ -51,10 +51,10 @@ def announced(settings: Settings, instance: Instance) -> Iterator[None]:
             path.unlink()
 
 
-def running(settings: Settings) -> list[Instance]:
+def running(state: Path) -> list[Instance]:
     """Newest first. The files of those that were killed are cleared away."""
     found = []
-    for path in (settings.state_path / "running").glob("*.json"):
+    for path in (state / "running").glob("*.json"):
         with suppress(OSError, ValueError, TypeError):
             instance = Instance(**json.loads(path.read_bytes()))
             address = urlsplit(instance.url)

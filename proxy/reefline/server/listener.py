@@ -10,7 +10,7 @@ from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
 from reefline.errors import ReeflineError, error_location
-from reefline.settings import Settings
+from reefline.settings.model import Settings
 from reefline.transport.upstream import MAX_HEADER_BYTES, MAX_HEADERS, is_websocket
 
 log = logging.getLogger("reefline")

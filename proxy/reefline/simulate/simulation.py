@@ -4,6 +4,7 @@ import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import replace
 from functools import cache
 from glob import escape
 from tempfile import TemporaryDirectory
@@ -11,14 +12,13 @@ from typing import Any, NamedTuple, TypeVar, cast
 from urllib.parse import quote
 
 import aiohttp
-from msgspec.structs import replace
 from multidict import CIMultiDict
 
 from reefline._util.terminal import printable
 from reefline.formats.record import Record
 from reefline.judge import Judge
 from reefline.pipeline.core import Pipeline
-from reefline.settings import Settings
+from reefline.settings.model import Settings
 from reefline.simulate.provider import USAGE, Cache, Meter, bill
 from reefline.simulate.results import Figures, Result
 from reefline.simulate.steps import Source, Step
@@ -83,8 +83,8 @@ class Simulation:
             if not settings.policy("", model).window
         }
         # As in a replay, no upstream is asked for its window.
-        self._settings = replace(
-            settings, models=recorded | settings.models, shadow=False, store=None, replay="-", record_misses=False
+        self._settings = settings.but(
+            models=recorded | settings.models, shadow=False, store=None, replay="-", record_misses=False
         )
         self._ruler = Tokenizer(tokenizer.unit, cache(tokenizer.count))
         self._entries = MessageCache()
@@ -144,7 +144,7 @@ class Simulation:
     async def _with_proxy(self, judge: Judge | None) -> Figures:
         figures, prompt_cache = Figures(requests=len(self._turns)), Cache()
         async with self._scratch() as (store, windows), AsyncExitStack() as stack:
-            judge = judge or Judge(replace(self._settings, judge="off"), store, quiet=True)
+            judge = judge or Judge(self._settings.but(judge="off"), store, quiet=True)
             pipeline = Pipeline(self._settings, store, windows, judge, TokenizerLoader(self._ruler))
             stack.push_async_callback(pipeline.close)
             for model in self._windows:
@@ -191,7 +191,7 @@ class Simulation:
     @asynccontextmanager
     async def _scratch(self) -> AsyncIterator[tuple[Store, Windows]]:
         with TemporaryDirectory(prefix="reefline-") as folder:
-            async with opened(replace(self._settings, state_dir=folder)) as store, aiohttp.ClientSession() as unused:
+            async with opened(self._settings.but(state_dir=folder)) as store, aiohttp.ClientSession() as unused:
                 windows = Windows(self._settings, store, unused)
                 try:
                     yield store, windows

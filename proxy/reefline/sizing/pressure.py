@@ -7,7 +7,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from reefline._util.lru import Lru
-from reefline.settings import Policy, Settings
+from reefline.settings.model import Policy, Settings
 from reefline.sizing.windows import Window
 from reefline.store.base import PlanBinding
 from reefline.wire.body import RequestBody

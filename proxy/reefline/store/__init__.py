@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager
 from importlib.util import find_spec
 
 from reefline.errors import SettingsError
-from reefline.settings import Settings
+from reefline.settings.model import Settings
 from reefline.store.base import Archived, PlanBinding, Query, Store
 
 __all__ = ["Archived", "PlanBinding", "Query", "Store", "open_store", "opened"]

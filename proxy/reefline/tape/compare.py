@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from reefline.settings import Settings
+from reefline.settings.model import Settings
 from reefline.tape.difference import Difference, first_difference
 from reefline.tape.lines import Reply
 from reefline.tape.matching import Index, index_of
@@ -36,8 +36,7 @@ def compare(old: Tape, new: Tape, settings: Settings) -> Iterator[Change]:
     for before, after in zip(*regimes, strict=False):
         found = (first_difference(before[name], after[name], name) for name in before)
         yield from (Change(None, None, "settings", *each[:3]) for each in found if each)
-    ignoring = msgspec.structs.replace(
-        settings,
+    ignoring = settings.but(
         match_ignore=(*settings.match_ignore, r"reef:[0-9a-f]{16,}"),
         match_ignore_fields=(*settings.match_ignore_fields, *_REPLY_FIELDS),
     )

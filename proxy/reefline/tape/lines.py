@@ -5,7 +5,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from reefline.formats.record import Usage
-from reefline.settings import Policy
+from reefline.settings.model import Policy
 from reefline.tape.bodies import readable
 
 TAPE_VERSION = 1

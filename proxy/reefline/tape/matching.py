@@ -8,7 +8,7 @@ from functools import cached_property
 from hashlib import sha256
 from operator import ne
 
-from reefline.settings import Settings
+from reefline.settings.model import Settings
 from reefline.tape.bodies import Parts
 from reefline.tape.difference import ABSENT, Difference, first_difference
 from reefline.tape.lines import NO_LINK, Recording

@@ -10,7 +10,7 @@ import aiohttp
 from reefline._util.terminal import printable
 from reefline.journal.writer import Journal
 from reefline.pipeline import error_replies
-from reefline.settings import Settings
+from reefline.settings.model import Settings
 from reefline.store.base import Store
 from reefline.tape.bodies import Parts, plain, split
 from reefline.tape.matching import Matcher

@@ -2,10 +2,10 @@
 
 import time
 
-from msgspec.structs import asdict, replace
+from msgspec.structs import asdict
 
 from reefline import __version__
-from reefline.settings import Settings
+from reefline.settings.model import Settings
 from reefline.tape.lines import RecordedSettings, Recording
 
 _NAMES = RecordedSettings.__struct_fields__
@@ -18,7 +18,7 @@ def recording_of(settings: Settings) -> Recording:
 
 
 def as_recorded(today: Settings, recording: Recording) -> Settings:
-    return replace(today, **asdict(recording.settings), explicit=frozenset(recording.explicit))
+    return today.but(**asdict(recording.settings), explicit=frozenset(recording.explicit))
 
 
 def for_replay(today: Settings, recording: Recording) -> Settings:
@@ -32,4 +32,4 @@ def for_replay(today: Settings, recording: Recording) -> Settings:
         return today.strict and (changed or name not in recording.explicit) if today.config else changed
 
     kept = {name: value for name, value in asdict(recording.settings).items() if not is_todays(name)}
-    return replace(today, **kept, explicit=today.explicit | (kept.keys() & recording.explicit))
+    return today.but(**kept, explicit=today.explicit | (kept.keys() & recording.explicit))

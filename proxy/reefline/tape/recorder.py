@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 from reefline.errors import error_location
 from reefline.formats.record import Record
 from reefline.pipeline.core import Pipeline
-from reefline.settings import Settings
+from reefline.settings.model import Settings
 from reefline.store.base import Archived, Store
 from reefline.tape import lines
 from reefline.tape.file import TapeFile

@@ -7,7 +7,6 @@ from typing import Any, TypeVar, cast
 
 import aiohttp
 import msgspec
-from msgspec.structs import replace
 from multidict import CIMultiDict
 
 from reefline.formats.record import Record
@@ -15,7 +14,7 @@ from reefline.journal.writer import Journal
 from reefline.judge import Judge
 from reefline.pipeline import error_replies
 from reefline.pipeline.core import Pipeline
-from reefline.settings import NamedRoute, Settings
+from reefline.settings.model import NamedRoute, Settings
 from reefline.sizing.pressure import Scale
 from reefline.sizing.windows import Window, Windows
 from reefline.store.base import Store
@@ -44,9 +43,9 @@ class ReplayPipeline:
     ) -> None:
         self._run, self._strict = run, today.strict
         self._then = as_recorded(today, run.recording)
-        self._settings = settings = replace(for_replay(today, run.recording), judge="off", record_misses=False)
+        self._settings = settings = for_replay(today, run.recording).but(judge="off", record_misses=False)
         sandbox = cast(Store, Sandboxed(store, run.inherited))
-        self._windows = Windows(replace(settings, window=_ANY_WINDOW, models={}), sandbox, session)
+        self._windows = Windows(settings.but(window=_ANY_WINDOW, models={}), sandbox, session)
         self._tokenizers = TokenizerLoader()
         self._pipeline = Pipeline(settings, sandbox, self._windows, Judge(settings, sandbox, True), self._tokenizers)
         self._pipeline.journal = journal
@@ -77,9 +76,9 @@ class ReplayPipeline:
         """Put today's window in the place of the recorded one, if the settings now name another."""
         exchange, model = recorded.exchange, recorded.figures.model if recorded.figures else ""
         routes = {exchange.route: NamedRoute("", exchange.route_window)}
-        then = replace(self._then, routes=routes).policy(exchange.route, model).window
+        then = self._then.but(routes=routes).policy(exchange.route, model).window
         todays = self._settings.routes if self._strict else {}
-        now = replace(self._settings, routes=routes | todays).policy(exchange.route, model).window
+        now = self._settings.but(routes=routes | todays).policy(exchange.route, model).window
         if now != then:
             source = "flag" if "window" in self._settings.explicit else "config"
             learned = [each for each in seen.get("window", ())[1:] if each and (each["size"] or 0) < (now or 0)]

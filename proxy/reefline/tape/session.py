@@ -4,10 +4,8 @@ import logging
 from pathlib import Path
 from typing import cast
 
-from msgspec.structs import replace
-
 from reefline.pipeline.core import Pipeline
-from reefline.settings import Settings
+from reefline.settings.model import Settings
 from reefline.store.base import Store
 from reefline.tape import file
 from reefline.tape.file import TapeError, TapeFile
@@ -37,7 +35,7 @@ class TapeSession:
             settings = for_replay(settings, self._tape.runs[-1].recording) if self._tape.runs else settings
         elif self.path.exists() and not self.path.is_file():
             raise TapeError(f"cannot record to {self.path}: it is not a regular file")
-        self.settings = replace(settings, judge="off", tokenizer="bytes") if self.offline else settings
+        self.settings = settings.but(judge="off", tokenizer="bytes") if self.offline else settings
         self._player: Player | None = None
         self._recorder = None if self.offline else Recorder(settings, store, self._open, self._fail)
         self.store = cast(Store, self._recorder.store) if self._recorder else store

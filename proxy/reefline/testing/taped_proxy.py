@@ -11,8 +11,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from reefline import settings
 from reefline.server.app import Server, serving
+from reefline.settings import sources
 from reefline.tape.file import TapeError
 
 _LONGEST_NAME = 120
@@ -65,6 +65,6 @@ class TapedProxy:
 
     async def _serve(self, started: Future[Server]) -> None:
         with TemporaryDirectory(prefix="reefline-") as state:
-            async with serving(settings.load({"state_dir": state, **self._flags}), quiet=True) as server:
+            async with serving(sources.load({"state_dir": state, **self._flags}), quiet=True) as server:
                 started.set_result(server)
                 await asyncio.to_thread(self._stopping.wait)

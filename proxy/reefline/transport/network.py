@@ -6,7 +6,7 @@ from functools import lru_cache
 from urllib.parse import urlsplit
 
 from reefline.errors import SettingsError
-from reefline.settings import Settings
+from reefline.settings.model import Settings
 
 
 def is_loopback(host: str) -> bool:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from reefline.settings import Settings
+from reefline.settings.model import Settings
 
 
 class Route(NamedTuple):

@@ -14,7 +14,7 @@ import aiohttp
 from multidict import CIMultiDict
 from yarl import URL
 
-from reefline.settings import Settings
+from reefline.settings.model import Settings
 from reefline.transport.network import proxy_for, tls
 from reefline.transport.types import Head, Reply, Request, UpstreamError
 

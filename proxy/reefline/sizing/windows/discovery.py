@@ -7,7 +7,7 @@ from urllib.parse import quote, urlsplit
 
 import aiohttp
 
-from reefline.settings import Settings
+from reefline.settings.model import Settings
 from reefline.sizing.windows.window import Reserves, Window
 from reefline.transport import network
 from reefline.transport.routes import PROVIDERS, Route

@@ -11,7 +11,7 @@ import aiohttp
 import msgspec
 
 from reefline.errors import StoreError
-from reefline.settings import Settings
+from reefline.settings.model import Settings
 from reefline.sizing.windows import catalogue
 from reefline.sizing.windows.discovery import CREDENTIALS, Discovery, Probe, probes_for
 from reefline.sizing.windows.lesson import Lesson
