@@ -61,7 +61,7 @@ async def fill(store: Store, records: Iterator[Record], batch: int) -> float:
     spent = count = 0.0
     while part := list(itertools.islice(records, batch)):
         before = time.process_time()
-        await store.append(part)
+        await store.journal.append(part)
         spent, count = spent + time.process_time() - before, count + len(part)
     return spent / count * 1e6
 
@@ -77,19 +77,19 @@ async def show(name: str, work: Callable[[], Awaitable[object]], repeats: int = 
 
 async def measure(settings: Settings, count: int, turns: int) -> None:
     async with opened(settings) as store:
-        if not await store.end():
+        if not await store.journal.end():
             records = traffic(count, turns)
             for batch, share in ((1000, count - 12_000), (50, 10_000), (1, 2000)):
                 cost = await fill(store, itertools.islice(records, share), batch)
                 print(f"{f'append in batches of {batch}, CPU for each record':58}{cost:10.1f} us", flush=True)
-        latest = await store.latest(["relieved"]) or await store.latest()
+        latest = await store.journal.latest(["relieved"]) or await store.journal.latest()
         assert latest
         for depth in range(0, 2000, 40):
-            await store.claim("family", PlanBinding(depth, bytes(32), 0, "plan"))
-        await show("claims", lambda: store.claims("family", 1950, 2000), 2001)
+            await store.plans.bind("family", PlanBinding(depth, bytes(32), 0, "plan"))
+        await show("claims", lambda: store.plans.bindings("family", 1950, 2000), 2001)
         ids = [f"reef:{number:016x}" for number in range(3001)]
         originals = [Archived(id, "result", "Read", f"line of {id}\n" * 150) for id in ids[1:]]
-        await store.put_plan("plan", b"", ids, [Archived(ids[0], "chapter", "All", " ".join(ids)), *originals])
+        await store.plans.put_plan("plan", b"", ids, [Archived(ids[0], "chapter", "All", " ".join(ids)), *originals])
         await show("recall a page", lambda: recall(store, Wanted(ids[7], page=1)))
         await show("search a chapter of 3,000 results", lambda: recall(store, Wanted(ids[0], "", "no such", 1)))
         await show("dashboard: conversations", lambda: views.conversations(store, {}, None))

@@ -134,9 +134,9 @@ def pipeline(data: bytes) -> None:
                 await proxy.handle(request, send, Sink(), hook)
             await proxy.close()
             await windows.close()
-            assert len(await store.newest(Query(), 9)) == 2
+            assert len(await store.journal.newest(Query(), 9)) == 2
             for id in {found[0] for each in sent for found in MARKER_ID.finditer(each.decode(errors="replace"))}:
-                assert id.encode() in body or await store.original(id)
+                assert id.encode() in body or await store.archive.original(id)
 
     with tempfile.TemporaryDirectory() as folder:
         asyncio.run(run(Settings(window=window, judge="off", state_dir=folder, replay="no discovery")))

@@ -15,7 +15,7 @@ def running_proxy(*, upstream, state_dir, **settings):
 
 async def journal(server):
     await server.pipeline.drain()
-    return await server.store.newest(Query(), 100_000)
+    return await server.store.journal.newest(Query(), 100_000)
 
 
 def marker_ids(text):

@@ -90,7 +90,11 @@ async def play(provider: Provider, server: Server) -> Shown:
         began, provider.requests = time.time(), []
         exchanges = await agent.play()
         await server.pipeline.drain()
-        return provider.requests, await server.store.newest(Query(since=began), len(exchanges)), exchanges[-1].error
+        return (
+            provider.requests,
+            await server.store.journal.newest(Query(since=began), len(exchanges)),
+            exchanges[-1].error,
+        )
 
     async with Provider() as unlimited:
         await Agent("anthropic", turns, unlimited.url, system=system).play()
@@ -137,7 +141,7 @@ async def _cut(server: Server, sent: list[Received], records: list[Record]) -> C
         if part.kind == "result" and edit.id in part.text
     ]
     edit, text = max(cuts, key=lambda cut: cut[1].count("\n") > 4)
-    original = await server.store.original(edit.id)
+    original = await server.store.archive.original(edit.id)
     assert original
     return Cut(edit.id, edit.tool, text, original.text)
 

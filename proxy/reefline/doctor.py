@@ -65,8 +65,8 @@ def _configuration(settings: Settings, merely_found: bool) -> Finding:
 async def _state(settings: Settings, store: Store) -> Finding:
     folder = settings.state_path
     try:
-        await store.put("doctor", b"", 1)
-        await store.latest()
+        await store.values.put("doctor", b"", 1)
+        await store.journal.latest()
     except StoreError as error:
         local = f"Make {folder} a folder that you can write to, move a damaged file out of it, or set state_dir"
         return Finding("state", "fault", str(error), "Start the server, or correct store" if settings.store else local)
@@ -107,7 +107,7 @@ async def _windows(settings: Settings, store: Store) -> list[Finding]:
     """Of the models in recent requests, as they were last known."""
     records = []
     with suppress(StoreError):  # the check of the state has told of it
-        records = await store.newest(Query(), _RECENT_REQUESTS)
+        records = await store.journal.newest(Query(), _RECENT_REQUESTS)
     last = {(each.route, each.model): each for each in records if each.model and each.outcome != "passed"}
     findings = []
     for (route, model), record in last.items():

@@ -48,7 +48,7 @@ async def recall(store: Store, wanted: Wanted, caller: str | None = None) -> Ans
     """`caller` limits the answer to that caller's originals."""
 
     async def fetch(id: str) -> Archived | None:
-        found = await store.original(id)
+        found = await store.archive.original(id)
         return found if found and caller in (None, found.caller) else None
 
     id = _ID.fullmatch(wanted.id.lower())

@@ -30,7 +30,7 @@ async def test_stored_plans_give_the_same_bytes_and_their_originals(tape, proxy,
         await send(http, server, recorded)
     assert [got.body for got in provider.requests] == [each.forwarded()[-1].join() for each in tape.exchanges]
     ids = {id for got in provider.requests for id in marker_ids(got.text)}
-    assert len(ids) > 4 and all([(await server.store.original(id)).text for id in ids])
+    assert len(ids) > 4 and all([(await server.store.archive.original(id)).text for id in ids])
 
 
 async def test_the_journal_is_read_and_totalled(tape, command):

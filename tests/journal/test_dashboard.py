@@ -23,7 +23,7 @@ async def filled(store):
         Archived("reef:aa", "result", "Read a.py", f"kept line\n{HOSTILE}\ud800", "ann"),
         Archived("reef:bb", "chapter", "Early work", "# Early work", "ann"),
     ]
-    await store.put_plan("p", StoredPlan(plan=plan, salt="", unbound=0).encode(), [], originals)
+    await store.plans.put_plan("p", StoredPlan(plan=plan, salt="", unbound=0).encode(), [], originals)
     edits = [Edit("reef:aa", "excerpt", "Read", 2, 500, 20), Edit("reef:bb", "chapter", "", 3, 90, 10)]
     diagnosis = Diagnosis(900, 100, 200, 0, 0, [Item(HOSTILE, 900)], "Shorten the system prompt.")
     turns = [
@@ -32,7 +32,7 @@ async def filled(store):
         {"id": "later", "outcome": "planned", "plan": "p", "tokens_in": 1000, "tokens_out": 440},
         {"outcome": "refused", "diagnosis": diagnosis, "steps": [Rung("facts", 0, "none")], "tokens_out": 1200},
     ]
-    await store.append([record(conversation="bobs", caller="bob"), *(record(**SIZES | turn) for turn in turns)])
+    await store.journal.append([record(conversation="bobs", caller="bob"), *(record(**SIZES | turn) for turn in turns)])
 
 
 @pytest.fixture
@@ -85,7 +85,7 @@ async def test_the_page_in_a_browser(site, store, tmp_path):
         await page.click(".edits button:last-child")
         assert "# Early work" in await page.text(".pair", "the index")
 
-        await store.append([record(conversation="newcomer", caller="ann")])
+        await store.journal.append([record(conversation="newcomer", caller="ann")])
         await page.text("#conversations", "newcomer")
         await page.text(".pair", "the index")  # what was open stays open
         assert await page.value("[document.title, document.querySelectorAll('main img').length]") == ["Reefline", 0]

@@ -12,7 +12,7 @@ from tests.store.fixtures import record
 
 
 async def test_json_has_every_request_oldest_first_and_the_table_the_newest(store, cli):
-    await store.append([record(time=1000 - n, bytes_in=n) for n in range(60)])
+    await store.journal.append([record(time=1000 - n, bytes_in=n) for n in range(60)])
     rows = [json.loads(line) for line in (await cli("log", "--json"))[1].splitlines()]
     assert [(row["status"], row["bytes_in"], row["bytes_out"]) for row in rows] == [(200, 59 - n, 0) for n in range(60)]
     table = (await cli("log"))[1].decode().splitlines()
@@ -20,7 +20,7 @@ async def test_json_has_every_request_oldest_first_and_the_table_the_newest(stor
 
 
 async def test_filters(store, cli):
-    await store.append(
+    await store.journal.append(
         [
             record(id="a", time=time.time() - 7200, conversation="abc1", outcome="refused"),
             record(id="b", conversation="abd2", model="n", caller="ann"),
@@ -47,7 +47,7 @@ async def test_filters(store, cli):
 @pytest.mark.parametrize("words", [["log"], ["log", "--json"], ["report"]])
 async def test_names_from_a_conversation_cannot_act_on_a_terminal(store, cli, monkeypatch, words):
     hostile = "\x1b[2J\x9b\u202e\nforged"
-    await store.append([record(model=hostile, outcome="passed", reason=hostile, path=hostile, usage=Usage(1))])
+    await store.journal.append([record(model=hostile, outcome="passed", reason=hostile, path=hostile, usage=Usage(1))])
     monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
     output = (await cli(*words))[1].decode()
     assert "forged" in output
@@ -55,13 +55,13 @@ async def test_names_from_a_conversation_cannot_act_on_a_terminal(store, cli, mo
 
 
 async def test_follow_prints_requests_as_they_end(store, settings):
-    await store.append([record(id="old")])
+    await store.journal.append([record(id="old")])
     words = ["-m", "reefline", "log", "--json", "--follow", "--model", "m", "--state-dir", settings.state_dir]
     process = await asyncio.create_subprocess_exec(sys.executable, *words, stdout=asyncio.subprocess.PIPE)
     try:
         async with asyncio.timeout(30):
             assert json.loads(await process.stdout.readline())["id"] == "old"
-            await store.append([record(model="other"), record(id="slow", time=5)])
+            await store.journal.append([record(model="other"), record(id="slow", time=5)])
             assert json.loads(await process.stdout.readline())["id"] == "slow"
     finally:
         process.kill()

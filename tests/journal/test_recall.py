@@ -21,7 +21,7 @@ def id_of(number):
 @pytest.fixture
 def keep(store):
     async def put(text, kind="result", id=ID, caller=""):
-        await store.put_plan("p", b"", [], [Archived(id, kind, "A title", text, caller)])
+        await store.plans.put_plan("p", b"", [], [Archived(id, kind, "A title", text, caller)])
 
     return put
 

@@ -31,7 +31,7 @@ def relieved_conversation(**fields):
 @pytest.fixture
 def report(store, cli):
     async def run(records, *words):
-        await store.append(records)
+        await store.journal.append(records)
         assert (await cli("report", *words))[0] == 0
         return json.loads((await cli("report", "--json", *words))[1])
 

@@ -44,7 +44,7 @@ async def test_an_early_fact_is_found_from_the_index_and_every_cut_can_be_opened
         oldest = MARKER_ID.search(sent)[0]
         assert "the gate opens at dawn" in (await recall(server.store, Wanted(oldest, "", "gate opens", 1))).text
 
-        relief = await server.store.latest(["relieved"])
+        relief = await server.store.journal.latest(["relieved"])
         async with aiohttp.ClientSession(headers={"X-Reefline-Token": server.gate.operator_token}) as session:
             api = f"{server.origin}/_reefline/api"
             edits = (await (await session.get(f"{api}/request?id={relief.id}")).json())["edits"]

@@ -14,7 +14,7 @@ class Counters:
     """The part of a store that the judge uses."""
 
     def __init__(self):
-        self.counts = Counter()
+        self.counts, self.values = Counter(), self
 
     async def increment(self, name, ttl_s):
         self.counts[name] += 1

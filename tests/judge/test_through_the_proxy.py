@@ -26,7 +26,7 @@ async def test_no_judge_breaks_a_promise(scripted, provider, proxy, kind):
     assert [each.error for each in exchanges] == [""] * 60 and provider.invalid == provider.overflows == 0
     last = provider.requests[-1].text
     assert all(turn.user in last for turn in turns)
-    assert all([await server.store.original(id) for id in marker_ids(last)])
+    assert all([await server.store.archive.original(id) for id in marker_ids(last)])
     records = await journal(server)
     assert {record.judge.outcome for record in records if record.judge} & {outcome, "failed" if kind == "hangs" else ""}
     assert not any(record.judge for record in records if record.outcome in ("untouched", "planned"))

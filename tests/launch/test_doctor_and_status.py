@@ -71,7 +71,7 @@ async def test_what_only_hampers_is_a_warning(settings_with, monkeypatch):
     monkeypatch.setattr(doctor, "load_o200k", offline)
     settings = settings_with(tokenizer="o200k", config="reefline.toml", record="job.tape")
     async with opened(settings) as store:
-        await store.append([Record(id="a", time=1e9, route="upstream", model="mystery", outcome="untouched")])
+        await store.journal.append([Record(id="a", time=1e9, route="upstream", model="mystery", outcome="untouched")])
     findings = await findings_of(settings, merely_found=True)
     for check, words in {"window": '[models."mystery"]', "vocabulary": "TIKTOKEN", "configuration": "--config"}.items():
         assert findings[check].level == "warning" and words in findings[check].fix

@@ -73,7 +73,7 @@ async def test_the_promises_hold(dialect, seed, tmp_path):
             agent.url, body = server.url, agent.body(agent.turn)
             assert (await agent.step()).error == ""
             await server.pipeline.drain()
-            got, record = provider.requests[-1], await server.store.latest()
+            got, record = provider.requests[-1], await server.store.journal.latest()
             received, forwarded = spoken(read(dialect, json.loads(body))), spoken(got.parts)
             past = [(was, sent, outcome) for was, sent, outcome in earlier if received[: len(was)] == was]
 
@@ -89,7 +89,7 @@ async def test_the_promises_hold(dialect, seed, tmp_path):
             for _, kind, text in forwarded:
                 assert kind != "result" or text in results or marker_ids(text), "every cut is marked"
             for id in marker_ids(got.text):
-                original = await server.store.original(id)
+                original = await server.store.archive.original(id)
                 assert original.kind == "chapter" or original.text in results, "recoverable"
             earlier.append((received, forwarded, record.outcome))
 

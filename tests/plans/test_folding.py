@@ -79,6 +79,6 @@ async def test_old_screenshots_leave_when_the_limit_is_on_bytes(provider, proxy,
     assert (await post(http, agent, body))[0] == 200
     sent = provider.requests[-1].body.decode()
     assert json.dumps(pictures[-1]) in sent or json.dumps(pictures[-1], separators=(",", ":")) in sent
-    archived = [await server.store.original(id) for id in marker_ids(sent)]
+    archived = [await server.store.archive.original(id) for id in marker_ids(sent)]
     assert pictures[0] in [json.loads(original.text) for original in archived if original.kind == "media"]
     assert [(record.outcome, record.overflows) for record in await journal(server)] == [("relieved", 1)]

@@ -67,7 +67,7 @@ class Served:
         """Stops the process first, so that the journal is complete."""
         assert await self.stop() == 0, self.output
         async with self.store() as store:
-            return await store.newest(Query(), 100_000)
+            return await store.journal.newest(Query(), 100_000)
 
 
 async def until(condition):
@@ -104,5 +104,5 @@ def message_of(body):
 async def assert_recallable(store, received):
     """Every marker in these requests leads to an original. Gives their ids."""
     ids = {id for got in received for id in marker_ids(got.text)}
-    assert [id for id in ids if not await store.original(id)] == []
+    assert [id for id in ids if not await store.archive.original(id)] == []
     return ids

@@ -123,7 +123,7 @@ async def test_an_odd_result_is_relieved_and_recalled_exactly(proxy, provider, d
     assert (await journal(server))[-1].outcome == "relieved"
     pending, texts = list(marker_ids(provider.requests[-1].text)), []
     for id in pending:
-        texts.append((await server.store.original(id)).text)
+        texts.append((await server.store.archive.original(id)).text)
         pending += marker_ids(texts[-1]) - set(pending)
     assert any(text in each for each in texts)
 

@@ -115,7 +115,7 @@ async def test_sigterm_lets_streams_and_uploads_finish_and_flushes(serve, provid
         each.close()
 
     async with served.store() as store:
-        assert [record.status for record in (await store.after(0))[0]] == [200, 200]
+        assert [record.status for record in (await store.journal.after(0))[0]] == [200, 200]
     replaying = await serve(window=100_000, replay=tmp_path / "session.tape")
     agent.url = replaying.url
     for turn in (0, 3):

@@ -34,7 +34,7 @@ def proxy(tmp_path):
 
 async def journal(server):
     await server.pipeline.drain()
-    return await server.store.newest(Query(), 1000)
+    return await server.store.journal.newest(Query(), 1000)
 
 
 def errors(exchanges):

@@ -1,6 +1,7 @@
 import asyncio
 import random
 from contextlib import AsyncExitStack
+from dataclasses import replace
 
 import aiohttp
 import pytest
@@ -262,7 +263,7 @@ async def test_a_broken_store_costs_only_the_sharing(world):
 
         put = get
 
-    world.store = Broken()
+    world.store = replace(world.store, values=Broken())
     world.provider.pages = SERVERS["vllm"](8192)
     windows = world.start()
     assert (await world.window(windows)).size == 8192

@@ -33,21 +33,21 @@ def embedded(folder, opened):
 
 def every_call(store):
     return [
-        store.put_plan("p", b"plan", [CHAPTER.id], [CHAPTER]),
-        store.claim("f", CLAIM),
-        store.claims("f", 0, 9),
-        store.missing([CHAPTER.id]),
-        store.plan("p"),
-        store.original(CHAPTER.id),
-        store.put("a", b""),
-        store.get("a"),
-        store.increment("n", 60),
-        store.append([record(plan="p")]),
-        store.last_seen("c1"),
-        store.record("a"),
-        store.latest(),
-        store.periods(0, 1e12),
-        store.conversations(Query(), 1),
+        store.plans.put_plan("p", b"plan", [CHAPTER.id], [CHAPTER]),
+        store.plans.bind("f", CLAIM),
+        store.plans.bindings("f", 0, 9),
+        store.archive.missing([CHAPTER.id]),
+        store.plans.plan("p"),
+        store.archive.original(CHAPTER.id),
+        store.values.put("a", b""),
+        store.values.get("a"),
+        store.values.increment("n", 60),
+        store.journal.append([record(plan="p")]),
+        store.journal.last_seen("c1"),
+        store.journal.record("a"),
+        store.journal.latest(),
+        store.journal.periods(0, 1e12),
+        store.journal.conversations(Query(), 1),
         store.prune(1e6, 10**9),
     ]
 
@@ -61,8 +61,8 @@ async def assert_broken(store, cause):
 async def assert_working(store):
     for call in every_call(store):
         await call
-    assert await store.claims("f", 0, 9) == [CLAIM]
-    assert await store.original(CHAPTER.id) == CHAPTER
+    assert await store.plans.bindings("f", 0, 9) == [CLAIM]
+    assert await store.archive.original(CHAPTER.id) == CHAPTER
 
 
 def python(code, *arguments, **options):
@@ -98,7 +98,7 @@ async def test_a_folder_meant_for_everyone_keeps_its_mode(embedded, folder):
 
 
 async def test_a_chapter_is_a_markdown_file_named_by_topic_until_it_is_pruned(embedded, folder, wait):
-    await embedded.put_plan("p", b"", [CHAPTER.id], [CHAPTER])
+    await embedded.plans.put_plan("p", b"", [CHAPTER.id], [CHAPTER])
     assert (folder / "chapters" / "fix-the-login-bug-認証-00ff.md").read_text() == CHAPTER.text
     wait(10_000)
     await embedded.prune(5_000, 10**9)
@@ -120,26 +120,26 @@ async def test_damaged_files_are_named_and_left_alone(embedded, folder):
     await assert_broken(embedded, r"\.db.*damaged")
     assert (folder / "state.db").read_bytes() == b"rubbish " * 999
     (folder / "state.db").unlink()
-    await embedded.claim("f", CLAIM)  # plans do not need the journal
+    await embedded.plans.bind("f", CLAIM)  # plans do not need the journal
     (folder / "journal.db").unlink()
     await assert_working(embedded)
 
 
 async def test_one_damaged_record_hides_no_other(embedded, folder):
-    await embedded.append([record(id="bad"), record(id="good")])
+    await embedded.journal.append([record(id="bad"), record(id="good")])
     with closing(sqlite3.connect(folder / "journal.db")) as db, db:
         db.execute("UPDATE records SET data = x'7b7b' WHERE id = 'bad'")
-    assert [each.id for each in await embedded.newest(Query(), 9)] == ["good"]
-    assert len(await embedded.conversations(Query(), 9)) == 1
+    assert [each.id for each in await embedded.journal.newest(Query(), 9)] == ["good"]
+    assert len(await embedded.journal.conversations(Query(), 9)) == 1
 
 
 @posix
 async def test_a_folder_removed_while_in_use_is_made_again(embedded, folder, opened):
     await assert_working(embedded)
     shutil.rmtree(folder)
-    assert await embedded.claims("f", 0, 9) == []
+    assert await embedded.plans.bindings("f", 0, 9) == []
     await assert_working(embedded)
-    assert await opened(Settings(state_dir=str(folder))).plan("p") == b"plan"
+    assert await opened(Settings(state_dir=str(folder))).plans.plan("p") == b"plan"
 
 
 async def test_a_newer_format_is_refused(embedded, folder):
@@ -155,11 +155,11 @@ async def test_a_locked_database_fails_writes_but_holds_up_no_read(embedded, fol
     await assert_working(embedded)
     with closing(sqlite3.connect(folder / "state.db")) as db:
         db.execute("BEGIN EXCLUSIVE")
-        write = asyncio.create_task(embedded.claim("f", PlanBinding(2, b"k", 0, "q")))
+        write = asyncio.create_task(embedded.plans.bind("f", PlanBinding(2, b"k", 0, "q")))
         await asyncio.sleep(0)
-        assert await embedded.claims("f", 0, 9) == [CLAIM]
+        assert await embedded.plans.bindings("f", 0, 9) == [CLAIM]
         assert not write.done()
-        assert await embedded.plan("p") == b"plan"
+        assert await embedded.plans.plan("p") == b"plan"
         with pytest.raises(StoreError, match="locked"):
             await write
     await assert_working(embedded)
@@ -170,16 +170,16 @@ def test_a_full_disk_stores_nothing_by_halves(folder):
     code = """
 from resource import *
 big = [Archived("reef:a", "result", "", "small"), Archived("reef:b", "result", "", "x" * 3_000_000)]
-run(store.put_plan("before", b"1", [], []))
+run(store.plans.put_plan("before", b"1", [], []))
 limits = getrlimit(RLIMIT_FSIZE)
 setrlimit(RLIMIT_FSIZE, (500_000, limits[1]))
 try:
-    run(store.put_plan("p", b"2", [], big))
+    run(store.plans.put_plan("p", b"2", [], big))
 except StoreError:
-    print(run(store.plan("before")), run(store.plan("p")), run(store.original("reef:a")))
+    print(run(store.plans.plan("before")), run(store.plans.plan("p")), run(store.archive.original("reef:a")))
 setrlimit(RLIMIT_FSIZE, limits)
-run(store.put_plan("p", b"2", [], big))
-print(run(store.missing(["reef:a", "reef:b"])))
+run(store.plans.put_plan("p", b"2", [], big))
+print(run(store.archive.missing(["reef:a", "reef:b"])))
 """
     assert python(code, folder).communicate()[0] == "b'1' None None\n[]\n"
 
@@ -194,12 +194,12 @@ with tempfile.TemporaryDirectory() as folder:
     store = open_store(Settings(state_dir=folder))
     os.chmod(folder, 0o500)
     try:
-        run(store.put("a", b"1"))
+        run(store.values.put("a", b"1"))
     except StoreError as error:
         print("Permission denied" in str(error))
     os.chmod(folder, 0o700)
-    run(store.put("a", b"2"))
-    print(run(store.get("a")))
+    run(store.values.put("a", b"2"))
+    print(run(store.values.get("a")))
 """
     assert python(code, folder).communicate()[0] == "True\nb'2'\n"
 
@@ -208,8 +208,8 @@ async def test_killed_processes_lose_nothing_that_they_had_stored(embedded, fold
     code = """
 for n in range(10**6):
     name = f"{sys.argv[2]}{n}"
-    run(store.put_plan(name, b"x", [name], [Archived(name, "result", "", name * 999)]))
-    run(store.claim("f", Claim(n, name.encode(), 0, name)))
+    run(store.plans.put_plan(name, b"x", [name], [Archived(name, "result", "", name * 999)]))
+    run(store.plans.bind("f", PlanBinding(n, name.encode(), 0, name)))
     print(name, flush=True)
 """
     writers, stored = [python(code, folder, name) for name in "abc"], set()
@@ -217,10 +217,10 @@ for n in range(10**6):
         stored |= {writer.stdout.readline().strip() for _ in range(5)}
         writer.kill()
         stored |= set(writer.communicate()[0].split())
-    claimed = {claim.plan for claim in await embedded.claims("f", 0, 10**6)}
+    claimed = {claim.plan for claim in await embedded.plans.bindings("f", 0, 10**6)}
     assert stored <= claimed
     for name in claimed:
-        assert (await embedded.original(name)).text == name * 999
+        assert (await embedded.archive.original(name)).text == name * 999
 
 
 async def test_redis_going_away_and_coming_back(tmp_path, opened):
@@ -230,7 +230,7 @@ async def test_redis_going_away_and_coming_back(tmp_path, opened):
         server.stop()
         await assert_broken(store, f"store at 127.0.0.1:{server.port}")
         server.start()
-        assert await store.original(CHAPTER.id) == CHAPTER
+        assert await store.archive.original(CHAPTER.id) == CHAPTER
         server.stop()
         server.start()
         await asyncio.sleep(0.05)
@@ -244,9 +244,9 @@ async def test_a_silent_redis_is_waited_for_once(tmp_path, opened, monkeypatch):
         store = opened(Settings(store=server.url))
         server.process.send_signal(signal.SIGSTOP)
         with pytest.raises(StoreError, match="Timeout"):
-            await store.claims("f", 0, 9)
+            await store.plans.bindings("f", 0, 9)
         with pytest.raises(StoreError, match="does not answer"):
-            await store.claims("f", 0, 9)
+            await store.plans.bindings("f", 0, 9)
         server.process.send_signal(signal.SIGCONT)
         await asyncio.sleep(1.05)
         await assert_working(store)
@@ -258,9 +258,9 @@ async def test_a_full_redis_quotes_no_text_and_a_newer_one_is_refused(tmp_path, 
         await assert_working(store)
         admin.config_set("maxmemory", 1)
         with pytest.raises(StoreError, match="maxmemory") as caught:
-            await store.put_plan("q", b"", [], [Archived("reef:1", "result", "private", "private")])
+            await store.plans.put_plan("q", b"", [], [Archived("reef:1", "result", "private", "private")])
         assert "reef:1" not in str(caught.value)
-        assert await store.claims("f", 0, 9) == [CLAIM]
+        assert await store.plans.bindings("f", 0, 9) == [CLAIM]
         admin.config_set("maxmemory", 0)
         admin.set("{reefline}:format", 99)
         await assert_broken(opened(Settings(store=server.url)), "format 99.*upgrade Reefline")
@@ -270,7 +270,7 @@ async def test_no_error_shows_a_password(tmp_path, opened):
     secret = "hunter" + "2"
     with RedisServer(tmp_path, password="right") as server:
         with pytest.raises(StoreError, match="password") as wrong:
-            await opened(Settings(store=server.url.replace("right", secret))).get("a")
+            await opened(Settings(store=server.url.replace("right", secret))).values.get("a")
         with pytest.raises(SettingsError, match="percent-encoded") as malformed:
             open_store(Settings(store=server.url.replace("right", secret + "/x")))
         with pytest.raises(SettingsError):

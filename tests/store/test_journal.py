@@ -33,44 +33,44 @@ def summed(periods, cohort="all"):
 
 async def test_a_record_comes_back_whole_by_id_or_unique_prefix(store):
     full = record(id="abc1", usage=Usage(9, 3, 2, 1), edits=[Edit("reef:1", "excerpt", "Read", 3, 90, 10)])
-    await store.append([full, record(id="abd"), record(id="abd2")])
-    await store.append([])
-    assert await store.record("abc1") == await store.record("abc") == full
-    assert (await store.record("abd")).id == "abd"
-    assert [await store.record(id) for id in ("ab", "", "x", "%", "\ud800")] == [None] * 5
+    await store.journal.append([full, record(id="abd"), record(id="abd2")])
+    await store.journal.append([])
+    assert await store.journal.record("abc1") == await store.journal.record("abc") == full
+    assert (await store.journal.record("abd")).id == "abd"
+    assert [await store.journal.record(id) for id in ("ab", "", "x", "%", "\ud800")] == [None] * 5
 
 
 async def test_a_batch_that_is_sent_again_is_not_doubled(store):
     records = [record(time=n) for n in (1, 2, 3)]
-    await store.append(records[:2])
-    await store.append(records)
-    await store.append(records)
-    assert await store.newest(Query(), 9) == records
-    assert summed(await store.periods(0, DAY))["requests"] == 3
+    await store.journal.append(records[:2])
+    await store.journal.append(records)
+    await store.journal.append(records)
+    assert await store.journal.newest(Query(), 9) == records
+    assert summed(await store.journal.periods(0, DAY))["requests"] == 3
 
 
 async def test_a_lone_surrogate_in_a_name_does_not_lose_the_batch(store):
-    await store.append([record(model="m\ud800", conversation="c\udfff"), record(model="n")])
-    assert [each.model for each in await store.newest(Query(), 9)] == ["m?", "n"]
+    await store.journal.append([record(model="m\ud800", conversation="c\udfff"), record(model="n")])
+    assert [each.model for each in await store.journal.newest(Query(), 9)] == ["m?", "n"]
 
 
 async def test_latest_and_last_seen_go_by_time_of_arrival(store):
-    assert (await store.latest(), await store.last_seen("c1")) == (None, None)
+    assert (await store.journal.latest(), await store.journal.last_seen("c1")) == (None, None)
     records = [
         record(time=30, conversation="c2"),
         record(time=20, outcome="refused"),
         record(time=9, outcome="relieved"),
     ]
-    await store.append(records)
-    assert await store.latest() == records[0]
-    assert await store.latest(("relieved", "refused")) == records[1]
-    assert await store.latest(("failed",)) is None
-    assert await store.last_seen("c1") == 20
+    await store.journal.append(records)
+    assert await store.journal.latest() == records[0]
+    assert await store.journal.latest(("relieved", "refused")) == records[1]
+    assert await store.journal.latest(("failed",)) is None
+    assert await store.journal.last_seen("c1") == 20
 
 
 async def test_queries_give_what_a_plain_filter_gives(store):
     records, rng = history(1, 2300), random.Random(2)
-    await store.append(records)
+    await store.journal.append(records)
     records.sort(key=lambda each: each.time)
     for query in [Query()] + [
         Query(
@@ -83,19 +83,19 @@ async def test_queries_give_what_a_plain_filter_gives(store):
         for _ in range(15)
     ]:
         expected = [each for each in records if query.matches(each)]
-        assert [each async for page in store.records(query) for each in page] == expected
-        assert [each.time for each in await store.newest(query, 7)] == [each.time for each in expected[-7:]]
+        assert [each async for page in store.journal.records(query) for each in page] == expected
+        assert [each.time for each in await store.journal.newest(query, 7)] == [each.time for each in expected[-7:]]
 
 
 async def test_a_follower_sees_each_record_once_even_one_that_arrived_earlier(store):
-    await store.append([record(time=50)])
-    cursor = await store.end()
-    assert await store.after(cursor) == ([], cursor)
+    await store.journal.append([record(time=50)])
+    cursor = await store.journal.end()
+    assert await store.journal.after(cursor) == ([], cursor)
     slow = record(time=10)
-    await store.append([slow])
-    found, cursor = await store.after(cursor)
+    await store.journal.append([slow])
+    found, cursor = await store.journal.after(cursor)
     assert found == [slow]
-    assert await store.after(cursor) == ([], cursor)
+    assert await store.journal.after(cursor) == ([], cursor)
 
 
 async def test_totals_count_each_record_once_for_any_range_while_instances_race(settings, opened):
@@ -104,17 +104,17 @@ async def test_totals_count_each_record_once_for_any_range_while_instances_race(
 
     async def feed(store, share):
         for start in range(0, len(share), 70):
-            await store.append(share[start : start + 70])
-            await store.periods(0, 1)
+            await store.journal.append(share[start : start + 70])
+            await store.journal.periods(0, 1)
 
     await asyncio.gather(*(feed(store, records[n::3]) for n, store in enumerate(stores)))
     for _ in range(25):
         since, until = sorted(rng.choice(records).time + rng.choice([0, 0.1, -100, DAY]) for _ in range(2))
         inside = [each for each in records if since <= each.time < until]
-        tally = summed(await stores[0].periods(since, until))
+        tally = summed(await stores[0].journal.periods(since, until))
         assert tally.get("requests", 0) == len(inside)
         assert tally.get("tokens_in", 0) == sum(each.tokens_in for each in inside if each.outcome != "refused")
-    periods = await stores[1].periods(0, float("inf"))
+    periods = await stores[1].journal.periods(0, float("inf"))
     relieved = {(each.caller, each.conversation) for each in records if each.outcome == "relieved"}
     assert summed(periods, "relieved")["conversations"] == len(relieved)
     assert summed(periods, "unrelieved")["conversations"] == 24 - len(relieved)
@@ -122,11 +122,11 @@ async def test_totals_count_each_record_once_for_any_range_while_instances_race(
 
 
 async def test_conversations_are_listed_newest_first_and_apart_for_each_caller(store):
-    await store.append([record(time=n + 1, conversation=f"c{n}", model="mn"[n == 0]) for n in range(5)])
-    await store.append([record(time=9, conversation="c1", caller="ann", tokens_in=7)])
+    await store.journal.append([record(time=n + 1, conversation=f"c{n}", model="mn"[n == 0]) for n in range(5)])
+    await store.journal.append([record(time=9, conversation="c1", caller="ann", tokens_in=7)])
 
     async def listed(limit, **wanted):
-        return [(each.caller, each.id) for each in await store.conversations(Query(**wanted), limit)]
+        return [(each.caller, each.id) for each in await store.journal.conversations(Query(**wanted), limit)]
 
     assert await listed(2) == [("ann", "c1"), ("", "c4")]
     assert await listed(9, caller="ann") == [("ann", "c1")]
@@ -136,17 +136,17 @@ async def test_conversations_are_listed_newest_first_and_apart_for_each_caller(s
 
 async def test_pruning_drops_old_records_and_keeps_their_daily_totals(store):
     old, new = [record(time=time.time() - 40 * DAY, conversation="old") for _ in range(1100)], record()
-    await store.append([*old, new])
+    await store.journal.append([*old, new])
     await store.prune(30 * DAY, 1)
-    assert await store.newest(Query(), 9) == (await store.after(0))[0] == [new]
-    assert (await store.record(old[0].id), await store.last_seen("old")) == (None, None)
-    assert [each.id for each in await store.conversations(Query(), 9)] == ["c1"]
-    assert summed(await store.periods(0, float("inf")))["requests"] == 1101
+    assert await store.journal.newest(Query(), 9) == (await store.journal.after(0))[0] == [new]
+    assert (await store.journal.record(old[0].id), await store.journal.last_seen("old")) == (None, None)
+    assert [each.id for each in await store.journal.conversations(Query(), 9)] == ["c1"]
+    assert summed(await store.journal.periods(0, float("inf")))["requests"] == 1101
 
 
 async def test_pruning_bounds_the_number_of_records(store, monkeypatch):
-    monkeypatch.setattr(type(store).__module__.replace(".state", ".journal.MAX_RECORDS"), 3)
+    monkeypatch.setattr(f"{type(store.journal).__module__}.MAX_RECORDS", 3)
     records = [record(time=time.time() + n) for n in range(8)]
-    await store.append(records)
+    await store.journal.append(records)
     await store.prune(DAY, 1)
-    assert await store.newest(Query(), 9) == records[-3:]
+    assert await store.journal.newest(Query(), 9) == records[-3:]

@@ -61,7 +61,7 @@ async def test_a_long_job_goes_the_same_way(provider, recording, replaying, dial
     async with replaying(strict=True) as server:
         assert replies(await Agent(dialect, coding_session(40), server.url).play()) == replies(recorded)
         now = await journal(server)
-        assert ids and all([await server.store.original(id) for id in ids])
+        assert ids and all([await server.store.archive.original(id) for id in ids])
     assert [(r.outcome, r.overflows, r.bytes_out) for r in now] == [(r.outcome, r.overflows, r.bytes_out) for r in then]
     assert len(recorded) == 40 and len(provider.requests) == sent and bool(provider.overflows) == (window is None)
 

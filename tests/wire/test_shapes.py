@@ -109,7 +109,7 @@ async def test_only_the_text_of_a_result_changes(provider, server, http, dialect
     assert len(changed) == json.dumps(step).count(BIG)
     for before, after in changed:
         [id] = marker_ids(after)
-        assert (await server.store.original(id)).text == before and len(after) < len(before)
+        assert (await server.store.archive.original(id)).text == before and len(after) < len(before)
 
 
 async def test_a_structured_gemini_response_stays_an_object(provider, server, http):
@@ -119,7 +119,7 @@ async def test_a_structured_gemini_response_stays_an_object(provider, server, ht
     response = provider.requests[0].json["contents"][2]["parts"][0]["functionResponse"]["response"]
     [id] = marker_ids(response["output"])
     original = json.loads(text)["contents"][2]["parts"][0]["functionResponse"]["response"]
-    assert json.loads((await server.store.original(id)).text) == original
+    assert json.loads((await server.store.archive.original(id)).text) == original
 
 
 @pytest.mark.parametrize("kind", ["tool_reference", "search_result"])

@@ -47,12 +47,16 @@ def run(arguments: argparse.Namespace, settings: Settings) -> int:
 async def _find(id: str | None, settings: Settings) -> tuple[Record, Record]:
     """The request, and the one whose relief made its plan, which may be itself."""
     async with opened(settings) as store:
-        record = await store.record(id) if id else await store.latest(("refused", "relieved")) or await store.latest()
+        record = (
+            await store.journal.record(id)
+            if id
+            else await store.journal.latest(("refused", "relieved")) or await store.journal.latest()
+        )
         if not record:
             unknown = f"no one request has the id {id}: `reefline log` lists them"
             raise ReeflineError(unknown if id else "the journal is empty")
-        plan = record.plan and not record.edits and await store.plan(record.plan)
-        origin = plan and await store.record(StoredPlan.decode(plan).request)
+        plan = record.plan and not record.edits and await store.plans.plan(record.plan)
+        origin = plan and await store.journal.record(StoredPlan.decode(plan).request)
     return record, origin or record
 
 

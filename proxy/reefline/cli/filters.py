@@ -33,8 +33,8 @@ async def query_of(arguments: argparse.Namespace, store: Store) -> Query:
     if arguments.since >= arguments.until:
         raise ReeflineError("--since must be earlier than --until")
     name = arguments.conversation
-    if name and await store.last_seen(name) is None:
-        recent = await store.conversations(Query(), 5000)
+    if name and await store.journal.last_seen(name) is None:
+        recent = await store.journal.conversations(Query(), 5000)
         names = sorted({each.id for each in recent if each.id.startswith(name)})
         if len(names) > 1:
             raise ReeflineError(f"several conversations start with {name}: {', '.join(names[:5])}")

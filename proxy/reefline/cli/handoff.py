@@ -39,9 +39,9 @@ def run(arguments: argparse.Namespace, settings: Settings) -> int:
 
 async def _brief(id: str | None, tokens: int, settings: Settings) -> StoredBrief:
     async with opened(settings) as store:
-        recent = [record for record in await store.newest(Query(), _LOOK_BACK) if record.conversation]
+        recent = [record for record in await store.journal.newest(Query(), _LOOK_BACK) if record.conversation]
         if id:
-            record = next((r for r in recent if r.conversation.startswith(id)), None) or await store.record(id)
+            record = next((r for r in recent if r.conversation.startswith(id)), None) or await store.journal.record(id)
             conversation = record.conversation if record else id
         elif recent:  # sub-agents and one-off calls, such as for a title, are not what a user hands off
             conversation = max(reversed(recent), key=lambda r: (r.messages > 2, not r.subagent)).conversation

@@ -56,7 +56,7 @@ async def _show(arguments: argparse.Namespace, settings: Settings) -> None:
         show = _print_json if arguments.json else _print_lines
         if not arguments.json:
             print(_line(list(COLUMNS)))
-        cursor, started = await store.end(), time.time()
+        cursor, started = await store.journal.end(), time.time()
         shown: set[str] = set()  # those that may also come after the cursor
 
         def show_past(records: Sequence[Record]) -> None:
@@ -64,10 +64,10 @@ async def _show(arguments: argparse.Namespace, settings: Settings) -> None:
             shown.update(each.id for each in records if each.time + each.timings.total / 1000 > started - 600)
 
         if last is None:
-            async for page in store.records(query):
+            async for page in store.journal.records(query):
                 show_past(page)
         else:
-            show_past(await store.newest(query, last))
+            show_past(await store.journal.newest(query, last))
         if arguments.follow:
             await _follow(store, cursor, lambda new: show([r for r in new if query.matches(r) and r.id not in shown]))
         elif not cursor and not arguments.json:
@@ -77,7 +77,7 @@ async def _show(arguments: argparse.Namespace, settings: Settings) -> None:
 async def _follow(store: Store, cursor: int, show: Printer) -> None:
     while True:
         sys.stdout.flush()
-        records, cursor = await store.after(cursor)
+        records, cursor = await store.journal.after(cursor)
         show(records)
         if not records:
             await asyncio.sleep(POLL_S)

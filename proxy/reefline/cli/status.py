@@ -69,7 +69,7 @@ def _described(status: Mapping[str, Any]) -> str:
 def _last_relief(settings: Settings) -> Any:
     async def latest() -> Any:
         async with opened(settings) as store:
-            return msgspec.to_builtins(await store.latest(["relieved"]))
+            return msgspec.to_builtins(await store.journal.latest(["relieved"]))
 
     return asyncio.run(latest())
 

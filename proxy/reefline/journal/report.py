@@ -131,10 +131,10 @@ async def build(store: Store, query: Query, by: By = "model", split: float | Non
 async def _read(store: Store, query: Query) -> list[_Dated]:
     periods: Iterable[Period]
     if query.conversation is None:
-        periods = await store.periods(query.since, query.until)
+        periods = await store.journal.periods(query.since, query.until)
     else:
         ledger = Ledger()
-        async for page in store.records(query):
+        async for page in store.journal.records(query):
             ledger.enter(page)
         periods = (period for period in ledger.periods.values() if period.span == SLOT)
     return [
@@ -193,7 +193,7 @@ def _summary(name: str, lines: Sequence[Line], would_have: bool = False) -> Summ
 
 async def _rows(store: Store, query: Query, by: By, dated: Sequence[_Dated]) -> list[Summary]:
     if by == "conversation" and query.conversation is None:
-        recent = await store.conversations(query, CONVERSATION_ROWS)
+        recent = await store.journal.conversations(query, CONVERSATION_ROWS)
         return [_summary(each.id, [_priced(line, each.last) for line in each.lines]) for each in recent]
     groups = defaultdict(list)
     for start, line in dated:

@@ -59,7 +59,7 @@ class Journal:
             batch, self._waiting = self._waiting, deque(maxlen=_MOST_WAITING)
             try:
                 if batch:
-                    await self._store.append(list(batch))
+                    await self._store.journal.append(list(batch))
                 self._failing = False
             except StoreError as error:
                 if not self._failing:

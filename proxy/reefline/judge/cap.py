@@ -29,7 +29,7 @@ class DailyCap:
             raise Capped(self.refusal)
         day = _today()
         try:
-            used = await self._store.increment(f"judge-calls:{day}", 2 * 86_400)
+            used = await self._store.values.increment(f"judge-calls:{day}", 2 * 86_400)
         except StoreError as error:
             raise Unavailable(f"cannot count the call against the daily cap: {error}") from error
         self._day, self._used = day, used

@@ -90,4 +90,4 @@ class Briefs:
         )
         cites = [original.id for original in brief.originals]
         id = await self._plans.archive(json.dumps(asdict(kept)).encode(), cites, brief.originals, history.caller)
-        await self._store.put(name_of(history.conversation), id.encode(), self._settings.keep_days * 86400)
+        await self._store.values.put(name_of(history.conversation), id.encode(), self._settings.keep_days * 86400)

@@ -11,7 +11,7 @@ async def catch_up(turn: Turn, store: Store) -> None:
     if turn.caught_up:
         return
     turn.caught_up, record = True, turn.record
-    past = await store.newest(Query(conversation=record.conversation), _LOOK_BACK)
+    past = await store.journal.newest(Query(conversation=record.conversation), _LOOK_BACK)
     past = [earlier for earlier in past if not earlier.counting and earlier.outcome != "refused"]
     if past:
         idle_s = record.time - past[-1].time

@@ -69,14 +69,14 @@ class Plans:
         """The history under the plan with the longest matching prefix. `last` is a claim known to match."""
         if not history.answered():
             return Draft(history)
-        claims = await self._store.claims(self._family(history), last.depth if last else 0, len(history.links))
+        claims = await self._store.plans.bindings(self._family(history), last.depth if last else 0, len(history.links))
         return await self.under(history, next((claim for claim in claims if matches(history, claim)), last))
 
     async def under(self, history: RequestBody, claim: PlanBinding | None) -> Draft:
         if not claim:
             return Draft(history)
         if not (stored := self._plans.get(claim.plan)):
-            if (data := await self._store.plan(claim.plan)) is None:
+            if (data := await self._store.plans.plan(claim.plan)) is None:
                 raise StoreError(f"plan {claim.plan} is missing from the store")
             self._plans.put(claim.plan, stored := StoredPlan.decode(data), 2 * len(data))
         if rendering := self._renderings.get(_rendering_key(history, stored, claim.plan)):
@@ -89,7 +89,7 @@ class Plans:
     async def borrowable(self, current: Draft) -> Draft | None:
         """The history under the newest plan whose edits fit it, if that is newer than its own."""
         history, own = current.history, current.claim.depth if current.claim else 0
-        claims = await self._store.claims(self._family(history) + _LOOSE, 0, history.answered())
+        claims = await self._store.plans.bindings(self._family(history) + _LOOSE, 0, history.answered())
         newer = [claim for claim in claims if own < claim.generation <= len(history.links) and matches(history, claim)]
         return await self.under(history, max(newer, key=lambda claim: claim.generation)) if newer else None
 
@@ -109,21 +109,21 @@ class Plans:
         )
         if standing.plan_id == id and (reach := new.stored.reach):
             loose = PlanBinding(reach, history.links[reach - 1].chain, depth, id)
-            await self._store.claim(self._family(history) + _LOOSE, loose)
+            await self._store.plans.bind(self._family(history) + _LOOSE, loose)
         return standing, standing.plan_id == id
 
     async def archive(self, data: bytes, cites: Sequence[str], originals: Sequence[Original], caller: str) -> str:
         """Store something that cites originals, with those that the archive lacks, and return its id."""
         id = sha256(data).hexdigest()[:20]
-        missing = set(await self._store.missing([original.id for original in originals]))
+        missing = set(await self._store.archive.missing([original.id for original in originals]))
         absent = [original for original in originals if original.id in missing]
         texts = await asyncio.to_thread(lambda: [Archived(o.id, o.kind, o.title, o.render(), caller) for o in absent])
-        await self._store.put_plan(id, data, cites, texts)
+        await self._store.plans.put_plan(id, data, cites, texts)
         return id
 
     async def _claim(self, draft: Draft, id: str, depth: int, generation: int) -> Draft:
         claim = PlanBinding(depth, draft.history.links[depth - 1].chain, generation, id)
-        winner = await self._store.claim(self._family(draft.history), claim)
+        winner = await self._store.plans.bind(self._family(draft.history), claim)
         return (
             self._standing(draft, claim)
             if winner == id

@@ -14,14 +14,14 @@ __all__ = ["Archived", "PlanBinding", "Query", "Store", "open_store", "opened"]
 def open_store(settings: Settings) -> Store:
     """Nothing is opened until the first call, so a proxy starts even while its store is broken."""
     if not settings.store:
-        from reefline.store.sqlite.state import SqliteStore
+        from reefline.store.sqlite.state import open_sqlite
 
-        return SqliteStore(settings.state_path)
+        return open_sqlite(settings.state_path)
     if not find_spec("redis"):
         raise SettingsError("store needs the redis extra: pip install 'reefline[redis]'")
-    from reefline.store.redis.state import RedisStore
+    from reefline.store.redis.state import open_redis
 
-    return RedisStore(settings.store)
+    return open_redis(settings.store)
 
 
 @asynccontextmanager

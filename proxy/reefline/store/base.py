@@ -1,7 +1,8 @@
-"""What Reefline keeps, as one interface. Every method raises `StoreError`, and nothing else, when the store fails."""
+"""What Reefline keeps, by job. Every method raises `StoreError`, and nothing else, when the store fails."""
 
 import math
 from collections.abc import AsyncIterator, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 from reefline.formats.record import Record
@@ -45,26 +46,30 @@ class Query(NamedTuple):
         )
 
 
-class Store(Protocol):
-    async def claims(self, family: str, shallowest: int, deepest: int) -> list[PlanBinding]:
-        """A family's claims with a depth in that closed range: deepest first, then highest generation first.
+class PlanStore(Protocol):
+    async def bindings(self, family: str, shallowest: int, deepest: int) -> list[PlanBinding]:
+        """A family's bindings with a depth in that closed range: deepest first, then highest generation first.
 
         Every request calls this, and it must see what other processes have committed.
         """
 
-    async def claim(self, family: str, claim: PlanBinding) -> str:
-        """Add a claim durably, unless one has its depth, key and generation. Return the plan of the one that stands."""
-
-    async def missing(self, ids: Sequence[str]) -> list[str]:
-        """Which of these originals the archive lacks. Those that it has are safe from pruning for a while."""
+    async def bind(self, family: str, claim: PlanBinding) -> str:
+        """Add a binding durably, unless one has its depth, key and generation. Return the winner's plan."""
 
     async def put_plan(self, id: str, data: bytes, cites: Sequence[str], originals: Sequence[Archived]) -> None:
         """Store a plan, the ids that it cites and the originals that were missing, durably."""
 
     async def plan(self, id: str) -> bytes | None: ...
 
+
+class Archive(Protocol):
+    async def missing(self, ids: Sequence[str]) -> list[str]:
+        """Which of these originals the archive lacks. Those that it has are safe from pruning for a while."""
+
     async def original(self, id: str) -> Archived | None: ...
 
+
+class Values(Protocol):
     async def get(self, name: str) -> bytes | None:
         """A small named value, unless it has expired."""
 
@@ -73,6 +78,8 @@ class Store(Protocol):
     async def increment(self, name: str, ttl_s: float) -> int:
         """Add one to a counter, atomically across processes, and return the new value."""
 
+
+class JournalStore(Protocol):
     async def append(self, records: Sequence[Record]) -> None:
         """Add to the journal; a batch sent again is not doubled. This keeps the plans that the records name alive."""
 
@@ -103,6 +110,8 @@ class Store(Protocol):
     async def conversations(self, query: Query, limit: int) -> list[Conversation]:
         """Totals of the conversations that were last active in the range, newest first, by caller and model."""
 
+
+class Upkeep(Protocol):
     async def prune(self, max_age_s: float, max_bytes: int) -> None:
         """Drop plans unused for that long, then originals by age and total size, but none that a plan cites.
 
@@ -110,3 +119,20 @@ class Store(Protocol):
         """
 
     async def close(self) -> None: ...
+
+
+@dataclass(frozen=True)
+class Store:
+    plans: PlanStore
+    archive: Archive
+    values: Values
+    journal: JournalStore
+    upkeep: tuple[Upkeep, ...]
+
+    async def prune(self, max_age_s: float, max_bytes: int) -> None:
+        for part in self.upkeep:
+            await part.prune(max_age_s, max_bytes)
+
+    async def close(self) -> None:
+        for part in self.upkeep:
+            await part.close()

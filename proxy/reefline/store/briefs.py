@@ -40,8 +40,8 @@ def name_of(conversation: str) -> str:
 
 
 async def load(store: Store, conversation: str) -> StoredBrief | None:
-    id = await store.get(name_of(conversation))
-    if not (data := id and await store.plan(id.decode())):
+    id = await store.values.get(name_of(conversation))
+    if not (data := id and await store.plans.plan(id.decode())):
         return None
     fields = json.loads(data)
     if fields["version"] > BRIEF_VERSION:

@@ -4,7 +4,7 @@ import asyncio
 import json
 import time
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Iterable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from contextlib import suppress
 from typing import NamedTuple, TypeVar
 
@@ -25,6 +25,8 @@ PRUNED = (CONVERSATIONS, str(SLOT))  # the rollups of days and hours are small, 
 FAR = 2.0**33  # later than any record, in seconds
 
 T = TypeVar("T")
+Touch = Callable[[Sequence[str]], Awaitable[None]]
+"""Marks plans as used, so that pruning spares them."""
 Index = tuple[str, str] | None
 """One of `INDEXED` and its value, or the whole journal."""
 
@@ -70,16 +72,14 @@ def _encoded(record: Record) -> tuple[Record, bytes]:
 
 
 class Journal(ABC):
-    def __init__(self) -> None:
+    def __init__(self, touch: Touch) -> None:
+        self._touch = touch
         self._touched: set[str] = set()
         self._touched_since = 0.0
 
     @abstractmethod
     async def _insert(self, rows: Sequence[tuple[Record, bytes]]) -> int:
         """Add the records that are not there yet, atomically, and return the last serial."""
-
-    @abstractmethod
-    async def _touch(self, plans: Sequence[str]) -> None: ...
 
     @abstractmethod
     async def end(self) -> int: ...

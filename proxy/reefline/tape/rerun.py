@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, TypeVar, cast
 
 import aiohttp
@@ -44,7 +45,8 @@ class ReplayPipeline:
         self._run, self._strict = run, today.strict
         self._then = as_recorded(today, run.recording)
         self._settings = settings = for_replay(today, run.recording).but(judge="off", record_misses=False)
-        sandbox = cast(Store, Sandboxed(store, run.inherited))
+        own = Sandboxed(store, run.inherited)
+        sandbox = replace(store, plans=own, values=own)
         self._windows = Windows(settings.but(window=_ANY_WINDOW, models={}), sandbox, session)
         self._tokenizers = TokenizerLoader()
         self._pipeline = Pipeline(settings, sandbox, self._windows, Judge(settings, sandbox, True), self._tokenizers)

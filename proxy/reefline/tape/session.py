@@ -1,8 +1,8 @@
 """What the server sees of tapes: recording, replay, or replay that records its misses."""
 
 import logging
+from dataclasses import replace
 from pathlib import Path
-from typing import cast
 
 from reefline.pipeline.core import Pipeline
 from reefline.settings.model import Settings
@@ -38,7 +38,7 @@ class TapeSession:
         self.settings = settings.but(judge="off", tokenizer="bytes") if self.offline else settings
         self._player: Player | None = None
         self._recorder = None if self.offline else Recorder(settings, store, self._open, self._fail)
-        self.store = cast(Store, self._recorder.store) if self._recorder else store
+        self.store = replace(store, plans=self._recorder.store) if self._recorder else store
         self.tokenizers = self._recorder.tokenizers if self._recorder else TokenizerLoader()
 
     def start(self, pipeline: Pipeline, upstream: Upstream) -> None:

@@ -2,48 +2,39 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from reefline.formats.plan import StoredPlan
 from reefline.store.base import Archived, PlanBinding, Store
 from reefline.tape.lines import Inherited, unpack
 
 
-class _Wrapper:
-    def __init__(self, store: Store) -> None:
-        self._store = store
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._store, name)
-
-
-class Watched(_Wrapper):
+class Watched:
     """Notices the plans that a recording uses but did not make, since a replay could not make them either."""
 
     def __init__(self, store: Store, found: Callable[[str, bytes, list[Archived]], None]) -> None:
-        super().__init__(store)
+        self._store, self.put_plan = store, store.plans.put_plan
         self._found = found
         self._made: set[tuple[str, PlanBinding]] = set()
         self._untold: defaultdict[str, list[tuple[str, int, str, int]]] = defaultdict(list)
         self._fetched: set[str] = set()
 
-    async def claims(self, family: str, shallowest: int, deepest: int) -> list[PlanBinding]:
-        claims = await self._store.claims(family, shallowest, deepest)
+    async def bindings(self, family: str, shallowest: int, deepest: int) -> list[PlanBinding]:
+        claims = await self._store.plans.bindings(family, shallowest, deepest)
         for claim in claims:
             self._note(family, claim)
         return claims
 
-    async def claim(self, family: str, claim: PlanBinding) -> str:
+    async def bind(self, family: str, claim: PlanBinding) -> str:
         self._made.add((family, claim))
-        winner = await self._store.claim(family, claim)
+        winner = await self._store.plans.bind(family, claim)
         self._note(family, claim._replace(plan=winner))
         return winner
 
     async def plan(self, id: str) -> bytes | None:
-        data = await self._store.plan(id)
+        data = await self._store.plans.plan(id)
         if data and id in self._untold and id not in self._fetched:
             self._fetched.add(id)
-            originals = [await self._store.original(cited) for cited in StoredPlan.decode(data).cites]
+            originals = [await self._store.archive.original(cited) for cited in StoredPlan.decode(data).cites]
             self._found(id, data, [original for original in originals if original])
         return data
 
@@ -57,11 +48,11 @@ class Watched(_Wrapper):
             self._untold[claim.plan].append((family, claim.depth, claim.key.hex(), claim.generation))
 
 
-class Sandboxed(_Wrapper):
+class Sandboxed:
     """Originals and the journal go to the real store, for recall and reports. What could bind a request stays here."""
 
     def __init__(self, store: Store, inherited: Sequence[Inherited]) -> None:
-        super().__init__(store)
+        self._store, self.put_plan = store, store.plans.put_plan
         self._claims: defaultdict[str, list[PlanBinding]] = defaultdict(list)
         self._named: dict[str, bytes] = {}
         self._inherited = {each.id: each for each in inherited if each.plan}
@@ -69,11 +60,11 @@ class Sandboxed(_Wrapper):
             for family, depth, key, generation in each.claims:
                 self._claims[family].append(PlanBinding(depth, bytes.fromhex(key), generation, each.id))
 
-    async def claims(self, family: str, shallowest: int, deepest: int) -> list[PlanBinding]:
+    async def bindings(self, family: str, shallowest: int, deepest: int) -> list[PlanBinding]:
         found = [claim for claim in self._claims[family] if shallowest <= claim.depth <= deepest]
         return sorted(found, key=lambda claim: (claim.depth, claim.generation), reverse=True)
 
-    async def claim(self, family: str, claim: PlanBinding) -> str:
+    async def bind(self, family: str, claim: PlanBinding) -> str:
         self._claims[family].append(claim)
         standing = next(each for each in self._claims[family] if each[:3] == claim[:3])
         if standing is not claim:
@@ -82,13 +73,15 @@ class Sandboxed(_Wrapper):
 
     async def plan(self, id: str) -> bytes | None:
         if not (inherited := self._inherited.get(id)):
-            return await self._store.plan(id)
+            return await self._store.plans.plan(id)
         originals = [
             Archived(cited, kind, *(unpack(each).decode(errors="surrogatepass") for each in (title, text)))
             for cited, kind, title, text in inherited.originals
         ]
         # Under another id, since redaction may have changed it: a live request must never be given this copy.
-        await self._store.put_plan(f"tape-{id}", unpack(inherited.plan), [each.id for each in originals], originals)
+        await self._store.plans.put_plan(
+            f"tape-{id}", unpack(inherited.plan), [each.id for each in originals], originals
+        )
         return unpack(inherited.plan)
 
     async def get(self, name: str) -> bytes | None:
@@ -96,3 +89,6 @@ class Sandboxed(_Wrapper):
 
     async def put(self, name: str, value: bytes, ttl_s: float | None = None) -> None:
         self._named[name] = value
+
+    async def increment(self, name: str, ttl_s: float) -> int:
+        return await self._store.values.increment(name, ttl_s)

@@ -20,7 +20,7 @@ Parameters = Mapping[str, str]
 
 async def conversations(store: Store, _: Parameters, caller: str | None) -> object:
     listed = []
-    for each in await store.conversations(Query(caller=caller), CONVERSATIONS):
+    for each in await store.journal.conversations(Query(caller=caller), CONVERSATIONS):
         tally = total(each.lines)
         real = total(line for line in each.lines if not line.source.shadow)
         facts = ("id", "caller", "first", "last", "model", "subagent", "tokens_in", "tokens_out", "usable")
@@ -42,7 +42,7 @@ async def conversations(store: Store, _: Parameters, caller: str | None) -> obje
 async def conversation(store: Store, given: Parameters, caller: str | None) -> object:
     query = Query(conversation=given.get("id", ""), caller=given.get("caller") if caller is None else caller)
     fields = ("id", "time", "outcome", "reason", "tokens_in", "tokens_out", "trigger", "usable", "shadow")
-    records = await store.newest(query, POINTS)
+    records = await store.journal.newest(query, POINTS)
     return [{name: getattr(record, name) for name in fields} for record in records if not record.counting]
 
 
@@ -51,7 +51,7 @@ async def request(store: Store, given: Parameters, caller: str | None) -> Record
     record = await _record(store, given.get("id", ""), caller)
     if record.plan and not record.edits:
         earlier = Query(until=record.time, conversation=record.conversation, caller=record.caller)
-        reliefs = await store.newest(earlier._replace(outcomes=["relieved"]), 20)
+        reliefs = await store.journal.newest(earlier._replace(outcomes=["relieved"]), 20)
         record.edits = next((relief.edits for relief in reliefs if relief.plan == record.plan), [])
     chapter = None
     for edit in record.edits:  # folded steps with no id of their own are in the chapter before them
@@ -68,7 +68,7 @@ async def cut(store: Store, given: Parameters, caller: str | None) -> object:
     """What a request's plan sent in the place of an original, and that original."""
     record = await _record(store, given.get("request", ""), caller)
     id = given.get("id", "")
-    if not (data := await store.plan(record.plan)):
+    if not (data := await store.plans.plan(record.plan)):
         raise ReeflineError("this request's plan is no longer stored")
     plan = (await asyncio.to_thread(StoredPlan.decode, data)).plan
     texts = [each.text for each in plan.cuts if each.id == id] + [each.note for each in plan.folds if id in each.ids]
@@ -85,7 +85,7 @@ async def recalled(store: Store, given: Parameters, caller: str | None) -> Answe
 
 
 async def _record(store: Store, id: str, caller: str | None) -> Record:
-    record = await store.record(id)
+    record = await store.journal.record(id)
     if not record or caller not in (None, record.caller):
         raise ReeflineError("the journal has no such request")
     return record

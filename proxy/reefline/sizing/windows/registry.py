@@ -190,7 +190,7 @@ class Windows:
             return
         before = entry.lesson
         with suppress(StoreError, msgspec.DecodeError):
-            stored = await self._store.get(entry.key)
+            stored = await self._store.values.get(entry.key)
             if stored and entry.lesson is before:
                 entry.lesson = msgspec.json.decode(stored, type=Lesson)
 
@@ -206,7 +206,7 @@ class Windows:
                 saved = entry.lesson
                 lifetime = max(saved.until, saved.bytes_until) - self._clock()
                 # An empty lesson must stay long enough for other instances to drop theirs.
-                await self._store.put(entry.key, msgspec.json.encode(saved), max(lifetime, BACK_OFF_S[-1]))
+                await self._store.values.put(entry.key, msgspec.json.encode(saved), max(lifetime, BACK_OFF_S[-1]))
 
 
 def _running(task: asyncio.Task[None] | None) -> bool:

@@ -4,6 +4,7 @@
 their order as text is their order in time. Each shelf of sheets is a hash, with sorted sets by time.
 """
 
+import time
 from collections.abc import Sequence
 
 from reefline.formats.record import Record
@@ -16,6 +17,7 @@ from reefline.store.journal_base import (
     Journal,
     Position,
     Rollup,
+    Touch,
     decoded,
     micros,
 )
@@ -47,7 +49,7 @@ for i = 3, #ARGV, 5 do
     end
 end
 """
-_DROP_SHEETS = """
+_DROP_ROLLUPS = """
 local names = redis.call('ZRANGEBYSCORE', P .. 'shelf:' .. ARGV[1], '-inf', '(' .. ARGV[2], 'LIMIT', 0, 500)
 for _, name in ipairs(names) do
     redis.call('ZREM', P .. 'shelf:' .. ARGV[1], name)
@@ -70,9 +72,9 @@ def _member(position: Position) -> str:
 
 
 class RedisJournal(Journal):
-    def __init__(self, url: str) -> None:
-        super().__init__()
-        self._link = Link(url)
+    def __init__(self, link: Link, touch: Touch) -> None:
+        super().__init__(touch)
+        self._link = link
 
     async def _insert(self, rows: Sequence[tuple[Record, bytes]]) -> int:
         values: list[str | bytes] = []
@@ -131,7 +133,8 @@ class RedisJournal(Journal):
     async def _save_rollups(self, rollups: Sequence[Rollup], rolled_up: int, through: int) -> None:
         await self._link.script(_SAVE_ROLLUPS, rolled_up, through, *(value for rollup in rollups for value in rollup))
 
-    async def _prune_journal(self, cutoff: float) -> None:
+    async def prune(self, max_age_s: float, max_bytes: int) -> None:
+        cutoff = time.time() - max_age_s
         await self._roll_up()
         rolled_up = await self._rolled_up()
         surplus = await self._link.call("HLEN", P + "records") - MAX_RECORDS
@@ -143,8 +146,11 @@ class RedisJournal(Journal):
                 break
             low, surplus = rows[-1][0], surplus - len(rows)
         for order in await self._link.call("SMEMBERS", P + "shelves"):
-            while order.decode().partition(":")[0] in PRUNED and await self._link.script(_DROP_SHEETS, order, cutoff):
+            while order.decode().partition(":")[0] in PRUNED and await self._link.script(_DROP_ROLLUPS, order, cutoff):
                 pass
+
+    async def close(self) -> None:
+        await self._link.close()
 
 
 def _removal(position: Position, data: bytes) -> list[Command]:

@@ -5,9 +5,9 @@ import time
 from collections.abc import Sequence
 
 from reefline.store.archive import GRACE_S, Holding, expendable, pack, unpack
-from reefline.store.base import Archived, PlanBinding
+from reefline.store.base import Archived, PlanBinding, Store
 from reefline.store.redis.connection import PREFIX as P
-from reefline.store.redis.connection import Command
+from reefline.store.redis.connection import Command, Link
 from reefline.store.redis.journal import RedisJournal
 
 # A family's claims are a sorted set by depth, of "depth generation key plan". A plan lists its claims, to go with it.
@@ -65,8 +65,17 @@ def _use(key: str, ids: Sequence[str]) -> list[Command]:
     return [("ZADD", P + key, "XX", *(value for id in ids for value in (now, id)))] if ids else []
 
 
-class RedisStore(RedisJournal):
-    async def claims(self, family: str, shallowest: int, deepest: int) -> list[PlanBinding]:
+def open_redis(url: str) -> Store:
+    state = RedisState(link := Link(url))
+    journal = RedisJournal(link, state.touch)
+    return Store(state, state, state, journal, (state, journal))
+
+
+class RedisState:
+    def __init__(self, link: Link) -> None:
+        self._link = link
+
+    async def bindings(self, family: str, shallowest: int, deepest: int) -> list[PlanBinding]:
         members = await self._link.call("ZRANGEBYSCORE", f"{P}claims:{family}", shallowest, deepest)
         rows = (member.decode().split(" ", 3) for member in members)
         found = [
@@ -74,7 +83,7 @@ class RedisStore(RedisJournal):
         ]
         return sorted(found, key=lambda claim: (claim.depth, claim.generation), reverse=True)
 
-    async def claim(self, family: str, claim: PlanBinding) -> str:
+    async def bind(self, family: str, claim: PlanBinding) -> str:
         place = f"{claim.depth} {claim.generation} {claim.key.hex()} "
         return unpack(await self._link.script(_CLAIM, family, claim.depth, place, claim.plan, time.time()))
 
@@ -110,7 +119,7 @@ class RedisStore(RedisJournal):
     async def increment(self, name: str, ttl_s: float) -> int:
         return int(await self._link.script(_INCREMENT, f"{P}named:{name}", _milliseconds(ttl_s)))
 
-    async def _touch(self, plans: Sequence[str]) -> None:
+    async def touch(self, plans: Sequence[str]) -> None:
         await self._link.batch(_use("plans", plans))
 
     async def prune(self, max_age_s: float, max_bytes: int) -> None:
@@ -120,7 +129,6 @@ class RedisStore(RedisJournal):
         ids = expendable(await self._holdings(), await self._cited(), now, max_age_s, max_bytes)
         for start in range(0, len(ids), 200):
             await self._link.script(_DROP_ORIGINALS, now - GRACE_S, *ids[start : start + 200])
-        await self._prune_journal(now - max_age_s)
 
     async def _members(self, key: str) -> dict[bytes, float]:
         """A sorted set, read in small parts. A member that stays in it throughout is never missed."""

@@ -1,12 +1,13 @@
 """The journal in `journal.db`: a file of its own, so that its traffic and its faults never hold up a plan."""
 
 import json
+import time
 from collections.abc import Sequence
 from pathlib import Path
 from sqlite3 import Connection
 
 from reefline.formats.record import Record
-from reefline.store.journal_base import MAX_RECORDS, PAGE, PRUNED, Index, Journal, Position, Rollup, micros
+from reefline.store.journal_base import MAX_RECORDS, PAGE, PRUNED, Index, Journal, Position, Rollup, Touch, micros
 from reefline.store.sqlite.database import Database
 
 # Append only: users' files record how many of these they have had.
@@ -44,8 +45,8 @@ def insert_all(db: Connection, into: str, rows: Sequence[Sequence[object]]) -> N
 
 
 class SqliteJournal(Journal):
-    def __init__(self, folder: Path) -> None:
-        super().__init__()
+    def __init__(self, folder: Path, touch: Touch) -> None:
+        super().__init__(touch)
         self._journal = Database(folder / "journal.db", MIGRATIONS)
 
     async def _insert(self, rows: Sequence[tuple[Record, bytes]]) -> int:
@@ -105,7 +106,8 @@ class SqliteJournal(Journal):
 
         await self._journal.write(file)
 
-    async def _prune_journal(self, cutoff: float) -> None:
+    async def prune(self, max_age_s: float, max_bytes: int) -> None:
+        cutoff = time.time() - max_age_s
         await self._roll_up()
         rolled_up = await self._rolled_up()
         for table, condition, values in (
@@ -115,3 +117,6 @@ class SqliteJournal(Journal):
         ):
             await self._journal.delete(table, condition, *values)
         await self._journal.shrink()
+
+    async def close(self) -> None:
+        await self._journal.close()

@@ -10,7 +10,7 @@ from pathlib import Path
 from sqlite3 import Connection
 
 from reefline.store.archive import GRACE_S, Holding, expendable, pack, unpack
-from reefline.store.base import Archived, PlanBinding
+from reefline.store.base import Archived, PlanBinding, Store
 from reefline.store.sqlite.database import Database, make_private
 from reefline.store.sqlite.journal import SqliteJournal, insert_all
 
@@ -41,20 +41,25 @@ def chapter_file(chapter: Archived) -> str:
     return f"{topic}-{re.sub(r'[^0-9a-z]', '', chapter.id.removeprefix('reef:'))}.md"
 
 
-class SqliteStore(SqliteJournal):
+def open_sqlite(folder: Path) -> Store:
+    state = SqliteState(folder)
+    journal = SqliteJournal(folder, state.touch)
+    return Store(state, state, state, journal, (state, journal))
+
+
+class SqliteState:
     def __init__(self, folder: Path) -> None:
-        super().__init__(folder)
         self._state = Database(folder / "state.db", MIGRATIONS)
         self._chapters = folder.absolute() / "chapters"
 
-    async def claims(self, family: str, shallowest: int, deepest: int) -> list[PlanBinding]:
+    async def bindings(self, family: str, shallowest: int, deepest: int) -> list[PlanBinding]:
         sql = """
             SELECT depth, key, generation, plan FROM claims WHERE family = ? AND depth BETWEEN ? AND ?
             ORDER BY depth DESC, generation DESC
         """
         return [PlanBinding(*row) for row in await self._state.peek(sql, family, shallowest, deepest)]
 
-    async def claim(self, family: str, claim: PlanBinding) -> str:
+    async def bind(self, family: str, claim: PlanBinding) -> str:
         def add(db: Connection) -> str:
             place = family, claim.depth, claim.generation, claim.key
             db.execute("INSERT OR IGNORE INTO claims VALUES (?, ?, ?, ?, ?)", (*place, claim.plan))
@@ -127,7 +132,7 @@ class SqliteStore(SqliteJournal):
 
         return await self._state.write(step)
 
-    async def _touch(self, plans: Sequence[str]) -> None:
+    async def touch(self, plans: Sequence[str]) -> None:
         await self._state.write(lambda db: _use(db, "plans", plans))
 
     async def prune(self, max_age_s: float, max_bytes: int) -> None:
@@ -139,7 +144,6 @@ class SqliteStore(SqliteJournal):
             await self._state.write(partial(self._drop_originals, ids=ids[start : start + 200], cutoff=now - GRACE_S))
         await self._state.delete("named", "expires < ?", now)
         await self._state.shrink()
-        await self._prune_journal(now - max_age_s)
 
     def _drop_originals(self, db: Connection, ids: Sequence[str], cutoff: float) -> None:
         sql = f"SELECT id, file FROM originals WHERE {_LISTED} AND used < ?"
@@ -151,7 +155,6 @@ class SqliteStore(SqliteJournal):
 
     async def close(self) -> None:
         await self._state.close()
-        await self._journal.close()
 
 
 def _use(db: Connection, table: str, ids: Sequence[str]) -> None:
