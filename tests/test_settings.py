@@ -88,7 +88,7 @@ def test_a_file_saved_on_windows_reads_the_same(tmp_path):
         ("windw = 1", "windw .* is not a setting. Did you mean window"),
         ("window = 3", "window .* must be a token count of 256 or more, not 3"),
         ("trigger = 1.5", "trigger must be a ratio above 0 and up to 1, or a token count"),
-        ("target = 0.9", r"target \(0.9\) must be below the trigger"),
+        ("trigger = 0.8\ntarget = 0.9", r"target \(0.9\) must be below the trigger"),
         ('judge = "lay"', "must be auto, off, laya, or the URL"),
         ('upstream = "localhost:1"', "must be an http:// or https:// URL"),
         ("[models.a]\nwindw = 1", "unknown field `windw`"),

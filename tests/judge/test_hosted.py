@@ -127,6 +127,8 @@ async def test_asking_ahead_leaves_half_of_the_cap_to_reliefs(scripted, judge_wi
 
 async def test_a_call_that_cannot_be_counted_is_not_made(scripted, judge_with):
     class Broken:
+        values = property(lambda self: self)
+
         async def increment(self, name, ttl_s):
             raise StoreError("the disk is full")
 

@@ -6,7 +6,7 @@ from reefline.settings import model as declared
 from reefline.settings.model import Settings
 from reefline.settings.sources import load
 
-POLICY = ("window", "trigger", "target", "arrival_floor", "pins")
+POLICY = ("window", "prefer", "trigger", "target", "compacts_at", "arrival_floor", "pins", "output_patterns")
 JUDGE = ("judge", "judge_model", "judge_deadline", "judge_key_env", "judge_daily_cap")
 EVERYTHING = tuple(name for name in declared.FIELDS if name not in declared.TABLES)
 _PREFIX = "setting_"

@@ -66,9 +66,8 @@ def _banner(server: "Server") -> str:
     named = {f"/{name}": route for name, route in router.named.items()}
     routes = [f"  {name:<10} -> {route.base}" for name, route in (router.defaults | named).items()]
     window = f"{settings.window:,} tokens" if settings.window else "by model"
-    trigger = (
-        f"{settings.trigger:,.0f} tokens" if settings.trigger > 1 else f"{settings.trigger:.0%} of the usable size"
-    )
+    size = settings.trigger or 0.8
+    trigger = f"{size:,.0f} tokens" if size > 1 else f"{size:.0%} of the usable size"
     return "\n".join(
         [
             f"Reefline {__version__} is listening on {server.origin}" + (" in shadow mode" if settings.shadow else ""),

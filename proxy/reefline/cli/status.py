@@ -45,7 +45,7 @@ def _described(status: Mapping[str, Any]) -> str:
     settings, judge = status["settings"], status["judge"]
     usual = Settings().model_dump(mode="json")
     changed = [name for name in FIELDS if name not in _SHOWN_APART and settings[name] and settings[name] != usual[name]]
-    trigger = settings["trigger"]
+    trigger = settings["trigger"] or 0.8
     rows = [
         ("Proxy", f"{status['url']} (process {status['pid']}, since {_when(status['started'])})"),
         ("Dashboard", status["dashboard"]),

@@ -17,6 +17,7 @@ Size = Annotated[float, Field(gt=0, le=1e9)]
 Secret = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{16,}$")]
 Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]*$")]
 Texts = tuple[str, ...]
+Preference = Literal["auto", "cost", "context"]
 
 A_SIZE = "a ratio above 0 and up to 1, or a token count of 256 or more"
 A_COUNT = "a token count of 256 or more"
@@ -39,6 +40,7 @@ class Policy:
     target: Size | None = None
     arrival_floor: Tokens | None = None
     pins: Texts = ()
+    prefer: Preference | None = None
 
 
 @with_config(extra="forbid")
@@ -46,6 +48,7 @@ class Policy:
 class NamedRoute:
     upstream: Url
     window: Tokens | None = None
+    sign: Literal["aws"] | None = None
 
 
 class Settings(BaseSettings):
@@ -53,12 +56,18 @@ class Settings(BaseSettings):
 
     host: str = _about("Address to listen on", "a host name or IP address", "127.0.0.1")
     port: int = _about("Port to listen on; 0 takes a free one", "0 to 65535", 8484, ge=0, le=65535)
+    workers: int = _about("Processes that serve the port", "1 to 64", 1, ge=1, le=64)
     upstream: Url | None = _about("Send everything but named routes to this provider", A_URL)
     window: Tokens | None = _about("The context window, in tokens", A_COUNT)
-    trigger: Size = _about("Where relief starts: a ratio of the usable size, or tokens", A_SIZE, 0.8)
-    target: Size | None = _about("What relief aims at; by default 11/16 of the trigger", A_SIZE)
+    prefer: Preference = _about(
+        "What relief saves first; auto is cost for a model that has a price", "auto, cost or context", "auto"
+    )
+    trigger: Size | None = _about("Where relief starts: a ratio of the usable size, or tokens", A_SIZE)
+    target: Size | None = _about("What relief aims at: a ratio of the usable size, or tokens", A_SIZE)
+    compacts_at: Size | None = _about("Where the client compacts by itself: a ratio of its window, or tokens", A_SIZE)
     arrival_floor: Tokens | None = _about("Excerpt a larger result when it is first sent", A_COUNT)
     pins: Texts = _about("Further tools whose results stay whole", "a list of globs", ())
+    output_patterns: Texts = _about("Further openings of tool output in user messages", PATTERNS, ())
     shadow: bool = _about("Plan and journal, but forward the original", A_SWITCH, False)
     tokenizer: Literal["o200k", "bytes"] = _about("How to count; bytes needs no vocabulary", "o200k or bytes", "o200k")
 
@@ -108,10 +117,12 @@ class Settings(BaseSettings):
         "An access token for each caller", "a table of names and tokens of 16 or more letters, digits, - or _", {}
     )
     routes: dict[Name, NamedRoute] = _about(
-        "Upstreams reached under /NAME", "tables with upstream (a URL) and optionally window (256 or more)", {}
+        "Upstreams reached under /NAME",
+        "tables with upstream (a URL) and optionally window (256 or more) and sign (aws)",
+        {},
     )
     models: dict[str, Policy] = _about(
-        "Overrides by model glob", "tables with window, trigger, target, arrival_floor or pins", {}
+        "Overrides by model glob", "tables with window, prefer, trigger, target, arrival_floor or pins", {}
     )
 
     config: str | None = None
@@ -139,7 +150,8 @@ class Settings(BaseSettings):
             narrower = getattr(own, name) or getattr(self.routes.get(route), name, None)
             return narrower if narrower and name not in self.explicit else getattr(self, name)
 
-        return Policy(pick("window"), pick("trigger"), pick("target"), pick("arrival_floor"), self.pins + own.pins)
+        sizes = pick("window"), pick("trigger"), pick("target"), pick("arrival_floor")
+        return Policy(*sizes, self.pins + own.pins, pick("prefer"))
 
 
 FIELDS = {name: field for name, field in Settings.model_fields.items() if field.description}

@@ -63,7 +63,7 @@ def _check_together(settings: Settings) -> None:
         for name, size in (("trigger", trigger), ("target", target)):
             if size and 1 < size < 256:
                 raise SettingsError(f"{where}{name} must be {A_SIZE}, not {size:g}")
-        if target and (target > 1) == (trigger > 1) and target >= trigger:
+        if target and trigger and (target > 1) == (trigger > 1) and target >= trigger:
             raise SettingsError(f"{where}target ({target:g}) must be below the trigger ({trigger:g})")
     for name in (name for name in FIELDS if describe(name)[1] == PATTERNS):
         for pattern in getattr(settings, name):

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from reefline._util.lru import Lru
-from reefline.settings.model import Policy, Settings
+from reefline.settings.model import Policy
 from reefline.sizing.windows import Window
 from reefline.store.base import PlanBinding
 from reefline.wire.body import RequestBody
@@ -41,7 +41,7 @@ class Limits(NamedTuple):
                 return int(size) if usable is None or size <= usable else None
             return int(size * usable) if size and usable is not None else None
 
-        trigger = tokens(policy.trigger) or tokens(Settings().trigger)
+        trigger = tokens(policy.trigger) or tokens(0.8)
         if trigger is None:
             return cls(usable, None, 0)
         target = tokens(policy.target)

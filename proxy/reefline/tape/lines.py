@@ -39,7 +39,7 @@ class RecordedSettings(Struct, frozen=True):
     """The settings that decide what is forwarded. No other setting reaches a tape."""
 
     window: int | None = None
-    trigger: float = 0.8
+    trigger: float | None = 0.8
     target: float | None = None
     arrival_floor: int | None = None
     pins: tuple[str, ...] = ()

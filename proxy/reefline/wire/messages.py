@@ -7,22 +7,22 @@ from weakref import WeakValueDictionary
 
 from reefline.wire.dialects import Dialect
 from reefline.wire.dialects.base import opaque
-from reefline.wire.json_spans import Json, Unreadable, loads
+from reefline.wire.identity import read_message
+from reefline.wire.json_spans import loads
 from reefline.wire.tokens import Tokenizer
 from reefline_rules.conversation import Block, Kind, Message, Role
 
 INLINE_BYTES = 96_000
 """More text than this is parsed and counted off the event loop."""
 _FRAMING_TOKENS = 4
-_MISSHAPEN = (AttributeError, LookupError, TypeError)
 
 
 class WireMessage:
     __slots__ = ("__weakref__", "digest", "held", "identity", "message", "size", "thoughts", "tokens", "unit")
 
-    def __init__(self, digest: bytes, size: int, message: Message, held: bool = False) -> None:
+    def __init__(self, digest: bytes, size: int, message: Message, identity: bytes, held: bool = False) -> None:
         self.digest, self.size, self.message, self.held = digest, size, message, held
-        self.identity = _identity(message)
+        self.identity = identity
         self.thoughts = sum(block.kind is Kind.THINKING for block in message.blocks)
         self.tokens, self.unit = 0, ""
 
@@ -39,26 +39,6 @@ def _counted(block: Block, tokenizer: Tokenizer) -> Block:
     return Block(block.kind, block.text, block.call_id, block.tool, block.error, tokens)
 
 
-def _identity(message: Message) -> bytes:
-    """What a message says, whatever its spelling, cache marks and thinking, all of which clients change.
-
-    Stored plans are found by this value, so it must stay the same from release to release.
-    """
-    digest = sha256(message.role.encode())
-    for block in message.blocks:
-        if block.kind is not Kind.THINKING:
-            fields = f"\0{block.kind}\0{block.call_id}\0{block.tool}\0{len(block.text)}\0{block.text}"
-            digest.update(fields.encode(errors="surrogatepass"))
-    return digest.digest()
-
-
-def blocks_of(dialect: Dialect, message: Json) -> tuple[Block, ...]:
-    try:
-        return tuple(slot.block for slot in dialect.slots(message))
-    except _MISSHAPEN:
-        return (opaque(message).block,)
-
-
 class MessageCache:
     """Finds the entry for some bytes for as long as any history still uses it."""
 
@@ -68,13 +48,7 @@ class MessageCache:
     def message(self, dialect: Dialect, raw: bytes | memoryview) -> WireMessage:
         digest = sha256(raw).digest()
         if (entry := self._known.get((dialect.name, digest))) is None:
-            parsed = loads(bytes(raw))
-            try:
-                role, held = dialect.role(parsed), dialect.is_held(parsed)
-                dialect.parts(parsed)  # a fold may have to add to them
-            except _MISSHAPEN as error:
-                raise Unreadable("misshapen-message") from error
-            entry = WireMessage(digest, len(raw), Message(role, blocks_of(dialect, parsed)), held)
+            entry = WireMessage(digest, len(raw), *read_message(dialect, loads(bytes(raw))))
             self._known[dialect.name, digest] = entry
         return entry
 
@@ -84,7 +58,7 @@ class MessageCache:
         if (entry := self._known.get(("", digest))) is None:
             text = opaque(loads(bytes(raw))).block.text
             entry = self._known["", digest] = WireMessage(
-                digest, len(raw), Message(Role.SYSTEM, (Block(Kind.SYSTEM, text),))
+                digest, len(raw), Message(Role.SYSTEM, (Block(Kind.SYSTEM, text),)), sha256(text.encode()).digest()
             )
         return entry
 
