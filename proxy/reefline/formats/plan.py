@@ -8,7 +8,7 @@ from msgspec import Struct
 from reefline.errors import StoreError
 from reefline_rules.plan import Plan
 
-PLAN_VERSION = 1
+PLAN_VERSION = 2
 
 
 class StoredPlan(Struct, frozen=True, kw_only=True):
@@ -26,6 +26,10 @@ class StoredPlan(Struct, frozen=True, kw_only=True):
     """The journal's id of the request that it was made for."""
     cites: tuple[str, ...] = ()
     """The id of every original that can be reached from the plan's markers."""
+    model: str | None = None
+    """The model that it was made for. Version 1 does not say."""
+    recall_tool: str | None = None
+    """The tool that its markers name, or an empty text for none. Version 1 does not say."""
 
     @property
     def reach(self) -> int:
