@@ -5,7 +5,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from reefline.formats.record import Usage
-from reefline.settings.model import Policy
+from reefline.settings.model import Policy, Preference
 from reefline.tape.bodies import readable
 
 TAPE_VERSION = 1
@@ -45,6 +45,9 @@ class RecordedSettings(Struct, frozen=True):
     pins: tuple[str, ...] = ()
     shadow: bool = False
     models: dict[str, Policy] = {}
+    prefer: Preference = "auto"
+    compacts_at: float | None = None
+    output_patterns: tuple[str, ...] = ()
 
 
 class Body(Struct, omit_defaults=True):

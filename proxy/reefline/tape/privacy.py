@@ -23,6 +23,7 @@ _CREDENTIAL_NAME = re.compile(
 _HARMLESS_NAME = re.compile(
     r"(?i)content-(type|encoding)|accept(-\w+)?|user-agent|anthropic-(version|beta)|openai-beta|x-stainless-[\w-]+"
     r"|x-claude-code-(session|agent)-id|(x-(parent-)?)?(session|thread)-id|x-openai-subagent"
+    r"|originator|x-codex-turn-metadata"
     r"|api-version|client_version|(after|before)(_id)?|starting_after|include(\[]|%5B%5D)?|model|purpose"
 )
 _SHORT = 8

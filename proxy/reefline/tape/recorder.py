@@ -141,7 +141,7 @@ class _ExchangeRecorder(ReplayHook):
             unit=recorder.tokenizers.tokenizer.unit,
         )
 
-    def record_or_replay(self, name: str, value: T) -> T:
+    def record_or_replay(self, name: str, value: T, kind: Any = None) -> T:
         if name == "scale":
             self._exchange.unit = self._recorder.tokenizers.tokenizer.unit
         if name != "time":  # a replay is journalled when it happens

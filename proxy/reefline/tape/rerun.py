@@ -97,12 +97,12 @@ class _Script(ReplayHook):
         self.sent, self.fault = 0, ""
         self.finished = asyncio.Event()
 
-    def record_or_replay(self, name: str, value: T) -> T:
+    def record_or_replay(self, name: str, value: T, kind: Any = None) -> T:
         if not (values := self.seen.get(name)):
             return value
         recorded = values.pop(0) if len(values) > 1 else values[0]
         with suppress(msgspec.ValidationError):
-            return cast(T, msgspec.convert(recorded, _SEEN_TYPES.get(name, type(value))))
+            return cast(T, msgspec.convert(recorded, kind or _SEEN_TYPES.get(name, type(value))))
         return value
 
     def done(self, record: Record) -> None:
