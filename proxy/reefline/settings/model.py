@@ -68,6 +68,11 @@ class Settings(BaseSettings):
     arrival_floor: Tokens | None = _about("Excerpt a larger result when it is first sent", A_COUNT)
     pins: Texts = _about("Further tools whose results stay whole", "a list of globs", ())
     output_patterns: Texts = _about("Further openings of tool output in user messages", PATTERNS, ())
+    recall_command: str | None = _about(
+        "What an agent with a shell but no recall tool is told to run; run sets it",
+        "a command, such as reefline recall",
+        pattern=r"^[^\r\n]+$",
+    )
     shadow: bool = _about("Plan and journal, but forward the original", A_SWITCH, False)
     tokenizer: Literal["o200k", "bytes"] = _about("How to count; bytes needs no vocabulary", "o200k or bytes", "o200k")
 
