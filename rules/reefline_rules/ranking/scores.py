@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from operator import add
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from reefline_rules.analysis.passages import Form, SplitText
 from reefline_rules.analysis.tools import Act
@@ -15,6 +15,7 @@ from reefline_rules.ranking.features import Columns, Evidence, group
 
 JUDGE_WEIGHT = 0.2  # a judge that is certain multiplies a result's worth by e to this power, or divides it
 REFERENCED = 1.5
+RUN = 4  # passages
 
 # Copying is not the only use of a text: a model also reasons from it. These are worths per token, which fade with age.
 READING = 1e-5
@@ -64,7 +65,7 @@ def rank(
     evidence: Evidence,
     sources: list[Source],
     shown: set[str],
-    verdicts: Mapping[PlacedBlock, float],
+    verdicts: Mapping[Any, float],
 ) -> dict[str, Name]:
     """Set each source's worths. Return the names not yet `shown`, each with the newest source that holds it."""
     names: dict[str, Name] = {}
@@ -75,6 +76,10 @@ def rank(
         block, passages = evidence.of_block(entry), evidence.of_passages(entry)
         source.per_line = _rates(_LINES, block, passages, lean)
         source.per_token = _reading_worths(transcript, source, math.exp(lean))
+        for index in range(len(source.per_line)) if verdicts else ():
+            factor = math.exp(verdicts.get((entry.info.digest, index // RUN), 0.0))
+            source.per_line[index] *= factor
+            source.per_token[index] *= factor
         if new := [name for name in mentions if name not in names and name not in shown]:
             rates = _rates(_NAMES, block, evidence.of_names(entry, new, passages), lean)
             for name, rate in zip(new, rates, strict=True):

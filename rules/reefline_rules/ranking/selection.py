@@ -36,7 +36,7 @@ class Selection:
     def __init__(self, sources: list[Source], names: dict[str, Name], shown: Shown, gap: float) -> None:
         self._sources, self._names, self._shown, self._gap = sources, names, shown, gap
         self._listed: dict[str, Name] = {}
-        self._room = self._name_room = 0.0
+        self._room = self._name_room = self.threshold = 0.0
 
     def fill(self, room: float) -> None:
         """Set `kept` and `listed` on the sources."""
@@ -67,7 +67,7 @@ class Selection:
             elif cost > self._room:
                 misses += 1
             else:
-                misses = 0
+                misses, self.threshold = 0, density
                 self._keep(source, index, cost)
                 for other in (index - 1, index + 1):
                     if 0 <= other < len(source.per_line) and other not in source.kept:
