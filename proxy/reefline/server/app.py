@@ -3,12 +3,16 @@
 import asyncio
 import logging
 import os
+import re
 import sys
 import time
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+import msgspec
+
+from reefline import __version__
 from reefline.errors import StoreError
 from reefline.judge import Judge
 from reefline.pipeline.core import Pipeline
@@ -20,6 +24,7 @@ from reefline.server.listener import listening
 from reefline.settings.model import Settings
 from reefline.sizing.windows import Windows
 from reefline.store import open_store
+from reefline.transport.routes import Router
 from reefline.transport.types import Client, Request
 from reefline.transport.upstream import Upstream
 from reefline.wire.tokens import TokenizerLoader
@@ -67,6 +72,29 @@ class Server:
     async def handle(self, request: Request, client: Client) -> None:
         await self.pipeline.handle(request, self.upstream.send, client)
 
+    async def status(self) -> Any:
+        """What `/_reefline/status` shows. It holds no secret."""
+        settings, router = self.settings, Router(self.settings)
+        public = settings.model_dump(mode="json") | {
+            "access_token": bool(settings.access_token),
+            "callers": list(settings.callers),
+            "store": settings.store and re.sub(r"//.*@|\?.*", lambda hit: "//" * (hit[0][0] == "/"), settings.store),
+        }
+        return msgspec.to_builtins(
+            {
+                "version": __version__,
+                "pid": os.getpid(),
+                "url": self.origin,
+                "started": self.started,
+                "settings": public,
+                "routes": {name: route.base for name, route in (router.defaults | router.named).items()},
+                "windows": self.windows.snapshot(),
+                "tokenizer": self.tokenizers.tokenizer.unit,
+                "judge": self.judge.status(),
+                "totals": self.totals,
+            }
+        )
+
     async def prune(self) -> None:
         await asyncio.sleep(_PRUNE_FIRST_S)
         while True:
@@ -86,9 +114,9 @@ async def serving(settings: Settings, quiet: bool = False) -> AsyncIterator[Serv
             if part:
                 stack.push_async_callback(part.close)
         upstream = None if tape and tape.offline else server.upstream
-        front = Front(
-            settings, server.gate, upstream, (tape or server).handle, Pages(server), server.pipeline.journal.add
-        )
+        journal = server.pipeline.journal
+        pages = Pages(server.gate, server.store, server.status, journal.metrics.render, server.pipeline.briefs.refresh)
+        front = Front(settings, server.gate, upstream, (tape or server).handle, pages, journal.add)
         port = await stack.enter_async_context(listening(settings, front))
         if tape:
             tape.start(server.pipeline, server.upstream)
