@@ -1,16 +1,13 @@
-"""Prometheus metrics. Observing is plain arithmetic; the client library is loaded only when someone scrapes."""
+"""Prometheus metrics. Worker processes that share a `PROMETHEUS_MULTIPROC_DIR` report their sum."""
 
-from bisect import bisect_left
-from collections import defaultdict
+import os
 from collections.abc import Iterator
-from itertools import accumulate
-from typing import TYPE_CHECKING
+
+from prometheus_client import CollectorRegistry, Counter, Histogram, Metric, generate_latest
+from prometheus_client.multiprocess import MultiProcessCollector
 
 from reefline.formats.record import Record
 from reefline.store.counters import was_served
-
-if TYPE_CHECKING:
-    from prometheus_client import Metric
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 MAX_LABEL_VALUES = 50
@@ -38,43 +35,51 @@ HISTOGRAMS = {
 
 class Metrics:
     def __init__(self) -> None:
-        self._counts: dict[str, defaultdict[tuple[str, ...], int]] = {name: defaultdict(int) for name in COUNTERS}
-        self._buckets = {name: [0] * (len(SECONDS) + 1) for name in HISTOGRAMS}
-        self._sums = dict.fromkeys(HISTOGRAMS, 0.0)
+        self._registry = registry = CollectorRegistry()
+        self._counters = {name: Counter(f"reefline_{name}", *row, registry=registry) for name, row in COUNTERS.items()}
+        self._histograms = {
+            name: Histogram(f"reefline_{name}_seconds", about, buckets=SECONDS, registry=registry)
+            for name, about in HISTOGRAMS.items()
+        }
         self._seen: dict[str, dict[str, str]] = {"model": {}, "reason": {}}
 
     def observe(self, record: Record) -> None:
-        counts = self._counts
-        counts["requests"][record.dialect, record.outcome, f"{record.status // 100}xx"] += 1
+        add = self._add
+        add("requests", 1, record.dialect, record.outcome, f"{record.status // 100}xx")
         if was_served(record):
-            self._observe_sizes(record)
+            model = self._label("model", record.model)
+            add("tokens", record.tokens_in, model, "received")
+            add("tokens", record.tokens_in if record.shadow else record.tokens_out, model, "forwarded")
+            add("bytes", record.bytes_in, "received")
+            add("bytes", record.bytes_in if record.shadow else record.bytes_out, "forwarded")
+            for kind in record.usage.__struct_fields__ if record.usage else ():
+                add("usage_tokens", getattr(record.usage, kind), model, kind)
         if record.outcome == "declined":
-            counts["declines"][(self._label("reason", record.reason.partition(":")[0]),)] += 1
+            add("declines", 1, self._label("reason", record.reason.partition(":")[0]))
         for edit in record.edits:
-            counts["edits"][(self._label("reason", edit.reason),)] += 1
+            add("edits", 1, self._label("reason", edit.reason))
         for regret in record.regrets:
-            counts["regrets"][regret.kind, self._label("reason", regret.reason)] += 1
-        if record.cache_miss:
-            counts["cache_misses"][(record.cache_miss,)] += 1
-        if record.judge:
-            counts["judge_consultations"][(record.judge.outcome,)] += 1
-        counts["overflows"][()] += record.overflows
-        counts["thinking_dropped"][()] += record.thinking_dropped
-        for name, buckets in self._buckets.items():
-            if seconds := getattr(record.timings, name) / 1000:
-                buckets[bisect_left(SECONDS, seconds)] += 1
-                self._sums[name] += seconds
+            add("regrets", 1, regret.kind, self._label("reason", regret.reason))
+        add("cache_misses", bool(record.cache_miss), record.cache_miss)
+        add("judge_consultations", bool(record.judge), record.judge.outcome if record.judge else "")
+        add("overflows", record.overflows)
+        add("thinking_dropped", record.thinking_dropped)
+        for name, histogram in self._histograms.items():
+            if milliseconds := getattr(record.timings, name):
+                histogram.observe(milliseconds / 1000)
 
-    def _observe_sizes(self, record: Record) -> None:
-        model = self._label("model", record.model)
-        tokens, sizes, reported = self._counts["tokens"], self._counts["bytes"], self._counts["usage_tokens"]
-        tokens[model, "received"] += record.tokens_in
-        tokens[model, "forwarded"] += record.tokens_in if record.shadow else record.tokens_out
-        sizes[("received",)] += record.bytes_in
-        sizes[("forwarded",)] += record.bytes_in if record.shadow else record.bytes_out
-        if record.usage:
-            for kind in record.usage.__struct_fields__:
-                reported[model, kind] += getattr(record.usage, kind)
+    def collect(self) -> Iterator[Metric]:
+        shared = "PROMETHEUS_MULTIPROC_DIR" in os.environ
+        for metric in (MultiProcessCollector(None) if shared else self._registry).collect():  # type: ignore[no-untyped-call]
+            metric.samples = [sample for sample in metric.samples if not sample.name.endswith("_created")]
+            yield metric
+
+    def render(self) -> bytes:
+        return generate_latest(self)
+
+    def _add(self, name: str, amount: int, *labels: str) -> None:
+        if amount > 0:
+            (self._counters[name].labels(*labels) if labels else self._counters[name]).inc(amount)
 
     def _label(self, name: str, value: str) -> str:
         """Clients choose model names, so only the first few get a series of their own."""
@@ -82,20 +87,3 @@ class Metrics:
         if value not in seen and len(seen) < MAX_LABEL_VALUES:
             seen[value] = value.encode(errors="replace").decode()
         return seen.get(value, "other")
-
-    def collect(self) -> Iterator["Metric"]:
-        from prometheus_client.core import CounterMetricFamily, HistogramMetricFamily
-
-        for name, (about, labels) in COUNTERS.items():
-            counter = CounterMetricFamily(f"reefline_{name}", about, labels=labels)
-            for values, count in self._counts[name].copy().items():  # a scrape may run in another thread
-                counter.add_metric(values, count)
-            yield counter
-        for name, about in HISTOGRAMS.items():
-            buckets = list(zip([*map(str, SECONDS), "+Inf"], accumulate(self._buckets[name]), strict=True))
-            yield HistogramMetricFamily(f"reefline_{name}_seconds", about, buckets, self._sums[name])
-
-    def render(self) -> bytes:
-        from prometheus_client import generate_latest
-
-        return generate_latest(self)
