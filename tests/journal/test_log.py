@@ -5,6 +5,7 @@ import time
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
+from rich.cells import cell_len
 
 from reefline.formats.record import Edit, Timings, Usage
 from reefline.journal.metrics import MAX_LABEL_VALUES, Metrics
@@ -84,3 +85,12 @@ def test_metrics_add_up_and_clients_cannot_make_them_grow():
     assert found["reefline_usage_tokens_total", "cached", "m"] == 90
     assert found["reefline_edits_total", "excerpt"] == 1
     assert [found["reefline_prepare_seconds_bucket", bound] for bound in ("0.0025", "0.005", "+Inf")] == [0, 3, 3]
+
+
+@pytest.mark.parametrize("command", ["log", "report"])
+async def test_columns_line_up_after_wide_characters_and_markup_stays_text(store, cli, command):
+    names = ["通義千問", "[bold]:smile:[/]"]
+    await store.journal.append([record(model=name, tokens_in=777) for name in names])
+    lines = (await cli(command))[1].decode().splitlines()
+    rows = [next(line for line in lines if name in line) for name in names]
+    assert len({cell_len(row.partition("777")[0]) for row in rows}) == 1

@@ -10,18 +10,19 @@ from collections.abc import Callable, Sequence
 from typing import get_args
 
 import msgspec
+from rich.cells import cell_len
 
 from reefline.cli.filters import add_filters, query_of
 from reefline.cli.options import add_json, add_settings
-from reefline.cli.tables import cell, line, percent
+from reefline.cli.tables import cell, percent
 from reefline.formats.record import Outcome, Record
 from reefline.settings.model import Settings
 from reefline.store import Query, Store, opened
 
 SHOWN = 40
 POLL_S = 0.25
-COLUMNS = {"time": 14, "id": 8, "conversation": 12, "model": 20, "status": 6, "received": 9, "forwarded": 9}
-COLUMNS |= {"full": 4, "cached": 6, "outcome": 0}
+COLUMNS = {"time": 14, "id": 8, "conversation": 12, "model": 20, "status": -6, "received": -9, "forwarded": -9}
+COLUMNS |= {"full": -4, "cached": -6, "outcome": 0}
 Printer = Callable[[Sequence[Record]], None]
 
 
@@ -103,16 +104,18 @@ def _print_lines(records: Sequence[Record]) -> None:
             record.tokens_out or None,
             percent(record.tokens_out / record.usable if record.usable else None),
             percent(usage.cached / usage.input if usage and usage.input else None),
-            _story(record),
+            _outcome(record),
         )
         print(_line([cell(value) for value in values]))
 
 
 def _line(cells: Sequence[str]) -> str:
-    return line(cells, list(COLUMNS.values()), {4, 5, 6, 7, 8})
+    """Rows stream, so their columns have fixed widths; a negative one aligns to the right."""
+    pads = [(" " * (abs(width) - cell_len(text)), width) for text, width in zip(cells, COLUMNS.values(), strict=True)]
+    return "  ".join(pad + text if n < 0 else text + pad for text, (pad, n) in zip(cells, pads, strict=True)).rstrip()
 
 
-def _story(record: Record) -> str:
+def _outcome(record: Record) -> str:
     reasons = Counter(edit.reason for edit in record.edits)
     parts = [
         record.outcome + (f" ({record.reason})" if record.reason else ""),

@@ -1,6 +1,10 @@
 """Plain aligned text for people. Every cell is made printable, since much of it comes from conversations."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
 
 from reefline._util.terminal import printable
 
@@ -10,16 +14,15 @@ def cell(value: object) -> str:
     return printable(text).replace("\n", r"\n").replace("\t", " ")
 
 
-def table(rows: Iterable[Sequence[object]], right: Iterable[int] = (), indent: str = "") -> str:
+def table(rows: Iterable[Sequence[object]], right: Collection[int] = (), indent: str = "") -> str:
     """`right` numbers the columns that are aligned to the right."""
-    cells, right = [[cell(value) for value in row] for row in rows], set(right)
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return "\n".join(indent + line(row, widths, right) for row in cells)
-
-
-def line(cells: Sequence[str], widths: Sequence[int], right: set[int]) -> str:
-    columns = enumerate(zip(cells, widths, strict=True))
-    return "  ".join(text.rjust(width) if n in right else text.ljust(width) for n, (text, width) in columns).rstrip()
+    grid = Table.grid(padding=(0, 2))
+    for row in rows:
+        grid.add_row(*(Text(cell(value)) for value in row))  # a plain string would be read as markup
+    for number, column in enumerate(grid.columns):
+        column.justify = "right" if number in right else "left"
+    lines = Console(width=1 << 30).render_lines(grid, pad=False)
+    return "\n".join((indent + "".join(piece.text for piece in line)).rstrip() for line in lines)
 
 
 def percent(ratio: float | None) -> str:
