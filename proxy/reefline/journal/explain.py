@@ -1,4 +1,4 @@
-"""A record's account of its size, in the words that refusals and `reefline explain` share."""
+"""Describes a request's size, in words that refusals and `reefline explain` share."""
 
 from reefline.formats.record import Record
 

@@ -11,7 +11,7 @@ from msgspec import Struct
 from reefline.journal.prices import price
 from reefline.store import Query, Store
 from reefline.store.counters import Tally, labelled
-from reefline.store.rollups import SLOT, Cohort, Ledger, Line, Period, total
+from reefline.store.rollups import SLOT, Cohort, Line, Period, Rollups, total
 
 MIN_CONVERSATIONS = 10
 MIN_REQUESTS = 100
@@ -133,10 +133,10 @@ async def _read(store: Store, query: Query) -> list[_Dated]:
     if query.conversation is None:
         periods = await store.journal.periods(query.since, query.until)
     else:
-        ledger = Ledger()
+        rollups = Rollups()
         async for page in store.journal.records(query):
-            ledger.enter(page)
-        periods = (period for period in ledger.periods.values() if period.span == SLOT)
+            rollups.add_records(page)
+        periods = (period for period in rollups.periods.values() if period.span == SLOT)
     return [
         _Dated(period.start, _priced(line, period.start))
         for period in periods

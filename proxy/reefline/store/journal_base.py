@@ -13,7 +13,7 @@ import msgspec
 from reefline.errors import StoreError
 from reefline.formats.record import Record
 from reefline.store.base import Query
-from reefline.store.rollups import SLOT, Conversation, Ledger, Period, Slot, cover, partial_period, slots
+from reefline.store.rollups import SLOT, Conversation, Period, Rollups, Slot, cover, partial_period, slots
 
 PAGE = 1000
 MAX_RECORDS = 2_000_000
@@ -207,26 +207,26 @@ class Journal(ABC):
             records, through = await self.after(rolled_up)
             if through == rolled_up:
                 raise StoreError("the journal is damaged: its last records are missing")
-            ledger = Ledger(await self._conversations_of(records))
+            rollups = Rollups(await self._conversations_of(records))
             times = {record.time // SLOT * SLOT for record in records}
-            times |= {conversation.first for conversation in ledger.conversations.values()}
+            times |= {conversation.first for conversation in rollups.conversations.values()}
             names = {(str(slot.span), str(slot.start)) for moment in times for slot in slots(moment)}
             for period in decoded(Period, await self._rollups(list(names))):
-                ledger.periods[Slot(period.span, period.start)] = period
-            await self._save_rollups(await asyncio.to_thread(_entered, ledger, records), rolled_up, through)
+                rollups.periods[Slot(period.span, period.start)] = period
+            await self._save_rollups(await asyncio.to_thread(_updated, rollups, records), rolled_up, through)
 
 
 def _name(caller: str, conversation: str) -> str:
     return f"{caller}/{conversation}"
 
 
-def _entered(ledger: Ledger, records: Sequence[Record]) -> list[Rollup]:
-    ledger.enter(records)
+def _updated(rollups: Rollups, records: Sequence[Record]) -> list[Rollup]:
+    rollups.add_records(records)
     encode = msgspec.json.encode
     return [
-        *(Rollup(str(each.span), str(each.start), "", each.start, encode(each)) for each in ledger.periods.values()),
+        *(Rollup(str(each.span), str(each.start), "", each.start, encode(each)) for each in rollups.periods.values()),
         *(
             Rollup(CONVERSATIONS, _name(each.caller, each.id), each.caller, each.last, encode(each))
-            for each in ledger.conversations.values()
+            for each in rollups.conversations.values()
         ),
     ]

@@ -79,20 +79,20 @@ def cover(start: int, end: int) -> Iterator[tuple[int, int, int]]:
     yield SPANS[0], start, end
 
 
-class Ledger:
-    """The totals that some records touch. Fill it with what is stored of them, then enter the records."""
+class Rollups:
+    """The totals that some records touch. Load the stored ones into it, then add the records."""
 
     def __init__(self, conversations: Iterable[Conversation] = ()) -> None:
         self.periods: dict[Slot, Period] = {}
         self.conversations = {(each.caller, each.id): each for each in conversations}
 
-    def enter(self, records: Iterable[Record]) -> None:
+    def add_records(self, records: Iterable[Record]) -> None:
         # Records are counted in groups, since adding a tally to all its totals costs more than counting a record.
         groups: dict[tuple[str, str, int, Source], defaultdict[str, int]] = defaultdict(lambda: defaultdict(int))
         for record in records:
             source = Source(record.route, record.model, record.subagent, record.shadow)
             tally = groups[record.caller, record.conversation, int(record.time // SLOT), source]
-            count(tally, record, self._follow(record, tally).previous if record.conversation else Previous())
+            count(tally, record, self._conversation_of(record, tally).previous if record.conversation else Previous())
         pending: dict[tuple[int, Cohort, Source], Tally] = defaultdict(dict)
         for (caller, name, slot, source), tally in groups.items():
             add(pending[slot, "all", source], tally)
@@ -100,9 +100,9 @@ class Ledger:
                 add(_tally(conversation.lines, "all", source), tally)
                 add(pending[int(conversation.first // SLOT), conversation.cohort, source], tally)
         for (slot, cohort, source), part in pending.items():
-            self._post(slot * SLOT, cohort, source, part)
+            self._add_to_periods(slot * SLOT, cohort, source, part)
 
-    def _follow(self, record: Record, tally: defaultdict[str, int]) -> Conversation:
+    def _conversation_of(self, record: Record, tally: defaultdict[str, int]) -> Conversation:
         key = record.caller, record.conversation
         if not (conversation := self.conversations.get(key)):
             conversation = self.conversations[key] = Conversation(record.conversation, record.caller, record.time)
@@ -114,11 +114,11 @@ class Ledger:
         if conversation.cohort == "unrelieved" and record.outcome in ("relieved", "planned") and not record.shadow:
             conversation.cohort = "relieved"
             for line in conversation.lines:
-                self._post(conversation.first, "unrelieved", line.source, line.tally, -1)
-                self._post(conversation.first, "relieved", line.source, line.tally)
+                self._add_to_periods(conversation.first, "unrelieved", line.source, line.tally, -1)
+                self._add_to_periods(conversation.first, "relieved", line.source, line.tally)
         return conversation
 
-    def _post(self, time: float, cohort: Cohort, source: Source, tally: Tally, sign: int = 1) -> None:
+    def _add_to_periods(self, time: float, cohort: Cohort, source: Source, tally: Tally, sign: int = 1) -> None:
         for slot in slots(time):
             period = self.periods.setdefault(slot, Period(slot.start, slot.span))
             add(_tally(period.lines, cohort, source), tally, sign)
@@ -130,9 +130,9 @@ def partial_period(
     """The totals of a range within one slot, from its records and the stored totals of their conversations."""
     begun = [each for each in conversations if since <= each.first < until]
     others = (each for each in conversations if not since <= each.first < until)
-    ledger = Ledger(Conversation(each.id, each.caller, each.first) for each in others)
-    ledger.enter(records)
-    period = ledger.periods[slots(since)[-1]]
+    rollups = Rollups(Conversation(each.id, each.caller, each.first) for each in others)
+    rollups.add_records(records)
+    period = rollups.periods[slots(since)[-1]]
     period.lines = [line for line in period.lines if line.cohort == "all"]
     period.lines += [Line(each.cohort, line.source, line.tally) for each in begun for line in each.lines]
     return period

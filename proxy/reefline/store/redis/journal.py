@@ -1,7 +1,7 @@
 """The journal in Valkey or Redis.
 
 `records` is a hash by serial. Each index is a sorted set whose members spell a position in fixed-width hex, so that
-their order as text is their order in time. Each shelf of sheets is a hash, with sorted sets by time.
+their order as text is their order in time. Each kind of rollup is a hash, with sorted sets by time.
 """
 
 import time
@@ -117,10 +117,10 @@ class RedisJournal(Journal):
         return await self._number("settled")
 
     async def _rollups(self, keys: Sequence[tuple[str, str]]) -> list[bytes]:
-        shelves: dict[str, list[str]] = {}
+        by_kind: dict[str, list[str]] = {}
         for kind, name in keys:
-            shelves.setdefault(kind, []).append(name)
-        found = await self._link.batch([("HMGET", f"{P}sheets:{kind}", *names) for kind, names in shelves.items()])
+            by_kind.setdefault(kind, []).append(name)
+        found = await self._link.batch([("HMGET", f"{P}sheets:{kind}", *names) for kind, names in by_kind.items()])
         return [data for part in found for data in part if data]
 
     async def _rollups_between(

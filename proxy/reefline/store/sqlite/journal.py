@@ -100,11 +100,11 @@ class SqliteJournal(Journal):
         return [data for (data,) in await self._journal.rows(sql, kind, *owners, since, until, len(part), part.start)]
 
     async def _save_rollups(self, rollups: Sequence[Rollup], rolled_up: int, through: int) -> None:
-        def file(db: Connection) -> None:
+        def save(db: Connection) -> None:
             if db.execute("UPDATE settled SET serial = ? WHERE serial = ?", (through, rolled_up)).rowcount:
                 insert_all(db, "INSERT OR REPLACE INTO sheets", rollups)
 
-        await self._journal.write(file)
+        await self._journal.write(save)
 
     async def prune(self, max_age_s: float, max_bytes: int) -> None:
         cutoff = time.time() - max_age_s
