@@ -44,13 +44,14 @@ class Edit(Struct):
 class Consultation(Struct):
     """How the judge did in one relief."""
 
-    outcome: str  # answered, partial, deadline, not-ready, failed, capped, off
+    outcome: str  # answered, partial, background, deadline, not-ready, failed, capped, off
     asked: int = 0
     cached: int = 0
     keep: int = 0
     shorten: int = 0
     uncertain: int = 0
     skipped: int = 0
+    weight: float = 0.0
     ms: float = 0.0
     detail: str = ""
 
@@ -112,9 +113,11 @@ class Record(Struct, kw_only=True):
     bytes_out: int = 0
     tokens_in: int = 0  # estimates in the provider's tokens, as received and as forwarded
     tokens_out: int = 0
+    tokens_fixed: int = 0  # the part of both that is system text and tool definitions
     usage: Usage | None = None
     counted: int = 0  # Reefline's own count of what the provider reported on, for other instances to anchor on
     counted_in: str = ""  # its unit
+    counted_media: int = 0  # the tokens of its images and documents, which `counted` leaves out
     idle_s: float | None = None  # since the request that this one extends
     cache_miss: CacheMiss = ""
     plan: str = ""

@@ -66,6 +66,9 @@ class Archive(Protocol):
     async def missing(self, ids: Sequence[str]) -> list[str]:
         """Which of these originals the archive lacks. Those that it has are safe from pruning for a while."""
 
+    async def holds(self, ids: Sequence[str]) -> bool:
+        """Whether it has all of these different originals. Every request under a plan asks, so this only reads."""
+
     async def original(self, id: str) -> Archived | None: ...
 
 
@@ -74,6 +77,9 @@ class Values(Protocol):
         """A small named value, unless it has expired."""
 
     async def put(self, name: str, value: bytes, ttl_s: float | None = None) -> None: ...
+
+    async def swap(self, name: str, expected: bytes | None, value: bytes) -> bool:
+        """Put a value that never expires, atomically across processes, if `get` would still give `expected`."""
 
     async def increment(self, name: str, ttl_s: float) -> int:
         """Add one to a counter, atomically across processes, and return the new value."""

@@ -6,6 +6,7 @@ import math
 import threading
 import time
 from collections.abc import Callable
+from functools import cache
 from typing import NamedTuple
 
 log = logging.getLogger("reefline")
@@ -23,6 +24,7 @@ class Tokenizer(NamedTuple):
 BYTES = Tokenizer("bytes", lambda text: math.ceil(len(text.encode(errors="surrogatepass")) / BYTES_PER_TOKEN))
 
 
+@cache
 def load_o200k() -> Tokenizer:
     """Reads `TIKTOKEN_CACHE_DIR`, or downloads. Raises `OSError` or `ValueError` if neither works."""
     import tiktoken

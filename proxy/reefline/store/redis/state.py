@@ -29,6 +29,11 @@ for i = 2, #ARGV do
 end
 return missing
 """
+_SWAP = """
+if (redis.call('GET', ARGV[1]) or nil) ~= ARGV[3] then return 0 end
+redis.call('SET', ARGV[1], ARGV[2])
+return 1
+"""
 _INCREMENT = """
 local value = redis.call('INCR', ARGV[1])
 if value == 1 then redis.call('PEXPIRE', ARGV[1], ARGV[2]) end
@@ -90,6 +95,9 @@ class RedisState:
     async def missing(self, ids: Sequence[str]) -> list[str]:
         return [unpack(id) for id in await self._link.script(_MISSING, time.time(), *ids)]
 
+    async def holds(self, ids: Sequence[str]) -> bool:
+        return not ids or bool(await self._link.call("EXISTS", *(f"{P}original:{id}" for id in ids)) == len(ids))
+
     async def put_plan(self, id: str, data: bytes, cites: Sequence[str], originals: Sequence[Archived]) -> None:
         now, commands = time.time(), _use("originals", cites)
         for original in originals:
@@ -115,6 +123,10 @@ class RedisState:
     async def put(self, name: str, value: bytes, ttl_s: float | None = None) -> None:
         expiry = () if ttl_s is None else ("PX", _milliseconds(ttl_s))
         await self._link.call("SET", f"{P}named:{name}", value, *expiry)
+
+    async def swap(self, name: str, expected: bytes | None, value: bytes) -> bool:
+        wanted = () if expected is None else (expected,)
+        return bool(await self._link.script(_SWAP, f"{P}named:{name}", value, *wanted))
 
     async def increment(self, name: str, ttl_s: float) -> int:
         return int(await self._link.script(_INCREMENT, f"{P}named:{name}", _milliseconds(ttl_s)))

@@ -32,13 +32,13 @@ MIGRATIONS = (
     CREATE TABLE named (name BLOB PRIMARY KEY, expires REAL, value BLOB NOT NULL)
     """,
 )
+_NAMED = "SELECT value FROM named WHERE name = ? AND (expires IS NULL OR expires > ?)"
 _LISTED = "id IN (SELECT value FROM json_each(?))"
 
 
 def chapter_file(chapter: Archived) -> str:
-    """A name that tells the topic, and is safe on any file system whatever the title holds."""
-    topic = "-".join(re.findall(r"[^\W_]+", chapter.title.lower()))[:48].strip("-") or "chapter"
-    return f"{topic}-{re.sub(r'[^0-9a-z]', '', chapter.id.removeprefix('reef:'))}.md"
+    """Named by its id alone: a title quotes the conversation, and file names are seen by more than the file's reader."""
+    return f"{re.sub(r'[^0-9a-z]', '', chapter.id.removeprefix('reef:'))}.md"
 
 
 def open_sqlite(folder: Path) -> Store:
@@ -73,10 +73,14 @@ class SqliteState:
     async def missing(self, ids: Sequence[str]) -> list[str]:
         def look(db: Connection) -> list[str]:
             _use(db, "originals", ids)
-            sql = "SELECT json_group_array(value) FROM json_each(?) WHERE value NOT IN (SELECT id FROM originals)"
+            sql = "SELECT json_group_array(value) FROM json_each(?) WHERE value NOT IN (SELECT id FROM original_data)"
             return list(json.loads(db.execute(sql, (json.dumps(list(ids)),)).fetchone()[0]))
 
         return await self._state.write(look)
+
+    async def holds(self, ids: Sequence[str]) -> bool:
+        sql = "SELECT count(*) FROM json_each(?) AS cited JOIN original_data ON original_data.id = cited.value"
+        return bool((await self._state.peek(sql, json.dumps(ids)))[0][0] == len(ids))
 
     async def put_plan(self, id: str, data: bytes, cites: Sequence[str], originals: Sequence[Archived]) -> None:
         def put(db: Connection) -> None:
@@ -114,13 +118,20 @@ class SqliteState:
         return await self._state.read(read)
 
     async def get(self, name: str) -> bytes | None:
-        sql = "SELECT value FROM named WHERE name = ? AND (expires IS NULL OR expires > ?)"
-        rows = await self._state.peek(sql, pack(name), time.time())
+        rows = await self._state.peek(_NAMED, pack(name), time.time())
         return rows[0][0] if rows else None
 
     async def put(self, name: str, value: bytes, ttl_s: float | None = None) -> None:
         row = pack(name), None if ttl_s is None else time.time() + ttl_s, value
         await self._state.write(lambda db: insert_all(db, "INSERT OR REPLACE INTO named", [row]))
+
+    async def swap(self, name: str, expected: bytes | None, value: bytes) -> bool:
+        def step(db: Connection) -> bool:
+            if unchanged := (db.execute(_NAMED, (pack(name), time.time())).fetchone() or (None,))[0] == expected:
+                insert_all(db, "INSERT OR REPLACE INTO named", [(pack(name), None, value)])
+            return bool(unchanged)
+
+        return await self._state.write(step)
 
     async def increment(self, name: str, ttl_s: float) -> int:
         def step(db: Connection) -> int:

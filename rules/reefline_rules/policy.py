@@ -1,0 +1,157 @@
+"""Whether a request is forwarded, relieved, declined or refused, and why.
+
+`decide` is asked at most twice for a request. Without a proposal, `RELIEVE` means that a plan should be made. With the
+sizes of that plan, `RELIEVE` means that it should be used.
+
+    under every limit ---------------------------------------------> FORWARD
+    over one --+-- fits, and was declined lately or sent before ----> DECLINE
+               +-- a plan is made --+-- not worth the broken cache -> DECLINE
+                                    +-- worth it -------------------> RELIEVE
+                                    +-- still over the ceiling -----> REFUSE
+
+All tokens here are the provider's.
+"""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Literal, NamedTuple
+
+Preference = Literal["cost", "context"]
+
+
+class Shares(NamedTuple):
+    trigger: float
+    """Of the usable size."""
+    target: float
+    """Of the trigger."""
+
+
+DEFAULTS: dict[Preference, Shares] = {"cost": Shares(0.8, 0.3), "context": Shares(0.8, 11 / 16)}
+BELOW_COMPACTION = 0.85
+"""A client compacts by the last reported usage plus the reply and the newest results, so one step must fit above this."""
+LEAST_SAVING = {"trigger": 0.25, "idle": 0.02, "compaction": 0.05}
+"""What a relief must save while the request still fits. An expired cache costs nothing to break."""
+RETRY_GROWTH = 1.05
+
+
+class Limits(NamedTuple):
+    """None means unknown."""
+
+    usable: int | None = None
+    trigger: int | None = None
+    target: int = 0
+    source: str = ""
+    """What set the trigger: window, setting or client."""
+    compacts_at: int | None = None
+
+
+def limits(
+    usable: int | None,
+    prefer: Preference,
+    trigger: float | None = None,
+    target: float | None = None,
+    compacts_at: int | None = None,
+) -> Limits:
+    """A `trigger` or `target` that the user set, as a ratio or in tokens, wins unless it cannot hold."""
+
+    def tokens(size: float | None) -> int | None:
+        if size and size > 1:
+            return int(size) if usable is None or size <= usable else None
+        return int(size * usable) if size and usable is not None else None
+
+    shares = DEFAULTS[prefer]
+    defaults = {"window": tokens(shares.trigger), "client": compacts_at and int(compacts_at * BELOW_COMPACTION)}
+    chosen = {"setting": tokens(trigger)} if tokens(trigger) else defaults
+    if not (known := [(size, source) for source, size in chosen.items() if size]):
+        return Limits(usable)
+    start, source = min(known)
+    aim = tokens(target)
+    return Limits(usable, start, aim if aim and aim < start else int(start * shares.target), source, compacts_at)
+
+
+class Action(StrEnum):
+    FORWARD = "forward"
+    RELIEVE = "relieve"
+    DECLINE = "decline"
+    REFUSE = "refuse"
+
+
+class Decision(NamedTuple):
+    action: Action
+    reason: str = ""
+
+
+class Size(NamedTuple):
+    tokens: int
+    over: str = ""
+    """The provider's other limit that it exceeds, if any: bytes, images, messages or string."""
+    excess: int = 0
+    """By how much, in that limit's unit."""
+
+
+@dataclass(frozen=True, slots=True)
+class Measurements:
+    limits: Limits
+    size: Size
+    """Of the request under the plan that it has, if any."""
+    ceiling: int | None = None
+    """The size above which Reefline must refuse by itself. None where the provider can be trusted to."""
+    cache_expired: bool = False
+    sent_before: bool = False
+    declined_at: int = 0
+    """The size at which a relief under this plan was last declined."""
+    proposal: Size | None = None
+
+
+def decide(measured: Measurements) -> Decision:
+    size, proposal = measured.size, measured.proposal
+    if not (cause := _cause(measured)):
+        return Decision(Action.FORWARD, "" if measured.limits.trigger else "unknown-window")
+    objection = _against(measured, proposal, cause) if proposal else _too_soon(measured, cause)
+    sent = size if objection else proposal
+    if sent and measured.ceiling is not None and sent.tokens > measured.ceiling:
+        return Decision(Action.REFUSE, "over-window")
+    return Decision(Action.DECLINE, objection) if objection else Decision(Action.RELIEVE, cause)
+
+
+def _cause(measured: Measurements) -> str:
+    size, (_, trigger, target, *_) = measured.size, measured.limits
+    if size.over or trigger is None:
+        return size.over
+    if size.tokens > target and measured.cache_expired:
+        return "idle"
+    return "trigger" if size.tokens > trigger else ""
+
+
+def _least_saving(measured: Measurements, cause: str) -> float:
+    """Zero if the request does not fit, since any saving then beats none."""
+    tokens, limits = measured.size.tokens, measured.limits
+    if cause not in LEAST_SAVING or (limits.usable is not None and tokens > limits.usable):
+        return 0
+    if limits.source == "client" and limits.compacts_at and tokens > limits.compacts_at * (1 + BELOW_COMPACTION) / 2:
+        return min(LEAST_SAVING[cause], LEAST_SAVING["compaction"])
+    return LEAST_SAVING[cause]
+
+
+def _is_routine(measured: Measurements, cause: str) -> bool:
+    return _least_saving(measured, cause) == LEAST_SAVING["trigger"]
+
+
+def _too_soon(measured: Measurements, cause: str) -> str:
+    if not _is_routine(measured, cause):
+        return ""
+    if measured.size.tokens < measured.declined_at * RETRY_GROWTH:
+        return "declined-lately"
+    return "sent-before" if measured.sent_before else ""
+
+
+def _against(measured: Measurements, proposal: Size, cause: str) -> str:
+    size = measured.size
+    if size.over:
+        return "nothing-to-cut" if proposal.over == size.over and proposal.excess >= size.excess else ""
+    if proposal.tokens >= size.tokens:
+        return "nothing-to-cut"
+    if (saving := 1 - proposal.tokens / size.tokens) < _least_saving(measured, cause):
+        return f"saves-too-little: {saving:.0%}"
+    over = proposal.tokens > (measured.limits.trigger or 0)
+    return "stays-over-trigger" if over and _is_routine(measured, cause) else ""
