@@ -1,5 +1,6 @@
 """Claude Code. The `env` of its settings outranks the environment, so the proxy's address goes into `--settings`."""
 
+import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -17,7 +18,7 @@ class Claude(Client):
         if url := files.at(self._passed_settings(), "env", VARIABLE):
             return {"anthropic": Base(url, f"{VARIABLE} in --settings")}
         for scope, path in self._settings_files():
-            if url := files.at(files.read(path), "env", VARIABLE):
+            if url := files.at(files.read(path, json.loads), "env", VARIABLE):
                 url = url if scope == "user" else files.confirmed(str(url), VARIABLE, path, command)
                 return {"anthropic": Base(url, f"{VARIABLE} in {path}")}
         return {"anthropic": Base(command.environ.get(VARIABLE), VARIABLE)}

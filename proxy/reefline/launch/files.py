@@ -1,10 +1,13 @@
 """Reads clients' own configuration, as they would."""
 
 import json
-import re
 from collections.abc import Callable, Iterable, Mapping
+from io import StringIO
 from pathlib import Path
 from typing import Any
+
+import json5
+from dotenv import dotenv_values
 
 from reefline.errors import SettingsError
 from reefline.launch.client import Command
@@ -12,26 +15,15 @@ from reefline.launch.routing import is_local
 
 Table = dict[str, Any]
 
-_STRING = r'("(?:[^"\\]|\\.)*")'
-_COMMENT = re.compile(rf"{_STRING}|//[^\n]*|/\*.*?\*/", re.DOTALL)
-_LAST_COMMA = re.compile(rf"{_STRING}|,(?=\s*[\]}}])")
-_ASSIGNMENT = re.compile(r"""^[ \t]*(?:export[ \t]+)?(\w+)[ \t]*[=:][ \t]*["'`]?([^\s"'`#]*)""", re.MULTILINE)
-
-
-def jsonc(text: str) -> Any:
-    """JSON with comments and trailing commas."""
-    return json.loads(_LAST_COMMA.sub(r"\1", _COMMENT.sub(r"\1", text)).strip() or "{}")
-
 
 def dotenv(text: str) -> Table:
-    """Each value up to its first space, which is enough for a URL."""
-    return dict(_ASSIGNMENT.findall(text))
+    return dotenv_values(stream=StringIO(text))
 
 
-def parsed(text: str, source: object, parse: Callable[[str], Any] = jsonc) -> Table:
+def parsed(text: str, source: object, parse: Callable[[str], Any] = json5.loads) -> Table:
     """A file that cannot be understood stops the run, since it may say where a key belongs."""
     try:
-        table = parse(text)
+        table = parse(text) if text.strip() else {}
     except ValueError as error:
         raise SettingsError(f"cannot read {source}: {error}") from None
     if not isinstance(table, dict):
@@ -39,8 +31,8 @@ def parsed(text: str, source: object, parse: Callable[[str], Any] = jsonc) -> Ta
     return table
 
 
-def read(path: Path, parse: Callable[[str], Any] = jsonc) -> Table:
-    """Empty if there is no such file."""
+def read(path: Path, parse: Callable[[str], Any] = json5.loads) -> Table:
+    """Empty if there is no such file. json5 takes comments but is slow, so a file that may be large needs `json`."""
     try:
         return parsed(path.read_text("utf-8-sig", "surrogateescape"), path, parse) if path.is_file() else {}
     except OSError as error:

@@ -73,4 +73,4 @@ class Opencode(Client):
             if asked.returncode:
                 raise ReeflineError("`opencode debug config` failed, so its providers are unknown. Run it to see why")
             output.seek(0)
-            return files.parsed(output.read().decode(errors="replace"), "the output of `opencode debug config`")
+            return files.parsed(output.read().decode(errors="replace"), "`opencode debug config`", json.loads)
