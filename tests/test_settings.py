@@ -7,8 +7,8 @@ import pytest
 from multidict import CIMultiDict
 
 from reefline.errors import SettingsError
-from reefline.settings import model, sources
-from reefline.settings.model import NamedRoute, Settings
+from reefline.settings import files, model, sources
+from reefline.settings.model import NamedRoute, Policy, Settings
 from reefline.transport.routes import Router
 
 ROOT = Path(__file__).parents[1]
@@ -76,6 +76,68 @@ def test_a_models_policy_outranks_its_route_but_not_a_flag(tmp_path):
     assert from_file(tmp_path, text, {"window": "4000"}).policy("local", "qwen3").window == 4000
 
 
+def test_a_glob_that_says_nothing_of_the_clients_limit_hides_no_later_one():
+    settings = Settings(compacts_at=0.5, models={"a*": Policy(window=9000), "ab": Policy(compacts_at=4000)})
+    assert [settings.policy("", name).compacts_at for name in ("ab", "ac")] == [4000, 0.5]
+    assert settings.but(explicit={"compacts_at"}).policy("", "ab").compacts_at == 0.5
+
+
+@pytest.fixture
+def two_files(tmp_path, monkeypatch):
+    def write(project, personal):
+        (tmp_path / "reefline").mkdir()
+        (tmp_path / "reefline/reefline.toml").write_text(personal)
+        (tmp_path / "reefline.toml").write_text(project)
+        return {"XDG_CONFIG_HOME": str(tmp_path)}
+
+    monkeypatch.chdir(tmp_path)
+    return write
+
+
+def test_the_projects_file_is_layered_over_the_personal_one(two_files):
+    project = """
+        pins = ["a"]
+        trigger = 0.6
+        routes.local.window = 2000
+        models."qwen3*".window = 3000
+    """
+    personal = """
+        upstream = "https://gateway.example"
+        state-dir = "mine"
+        pins = ["b", "a"]
+        trigger = 0.7
+        routes.local.upstream = "http://localhost:1"
+        models."*".window = 4000
+    """
+    environ = two_files(project, personal)
+    loaded = sources.load({}, environ)
+    assert (loaded.upstream, loaded.pins, loaded.trigger) == ("https://gateway.example", ("a", "b"), 0.6)
+    assert loaded.routes == {"local": NamedRoute("http://localhost:1", 2000)}
+    assert [loaded.policy("", name).window for name in ("qwen3", "other")] == [3000, 4000]
+    assert files.configured_state_path({}, environ) == loaded.state_path == Path("mine")
+
+
+def test_a_named_file_is_read_alone(two_files):
+    loaded = sources.load({"config": "reefline.toml"}, two_files("window = 9000", "shadow = true"))
+    assert (loaded.window, loaded.shadow, loaded.from_project) == (9000, False, set())
+
+
+def test_a_bad_value_is_blamed_on_the_file_that_holds_it(two_files):
+    with pytest.raises(SettingsError, match=r"^window in \S+/reefline/reefline.toml must be"):
+        sources.load({}, two_files("shadow = true", "window = 3"))
+
+
+@pytest.mark.parametrize("name", [name for name in model.FIELDS if model.describe(name)[1] == model.PATTERNS])
+def test_a_pattern_is_never_split(tmp_path, name):
+    patterns = ("sk_live_[A-Za-z0-9]{20,}", "[a, b] c;d", '["x","y"]')
+    variable = f"REEFLINE_{name.upper()}"
+    for pattern in patterns:
+        assert getattr(from_file(tmp_path, "", environ={variable: pattern}), name) == (pattern,)
+    assert getattr(from_file(tmp_path, "", environ={variable: "\r\n".join(patterns)}), name) == patterns
+    assert getattr(from_file(tmp_path, "", {name: list(patterns)}), name) == patterns
+    assert getattr(from_file(tmp_path, f"{name} = {list(patterns)}"), name) == patterns
+
+
 def test_a_file_saved_on_windows_reads_the_same(tmp_path):
     assert from_file(tmp_path, b"\xef\xbb\xbfwindow = 9000\r\nshadow = true") == from_file(
         tmp_path, "window=9000\nshadow=true\n"
@@ -91,6 +153,10 @@ def test_a_file_saved_on_windows_reads_the_same(tmp_path):
         ("trigger = 0.8\ntarget = 0.9", r"target \(0.9\) must be below the trigger"),
         ('judge = "lay"', "must be auto, off, laya, or the URL"),
         ('upstream = "localhost:1"', "must be an http:// or https:// URL"),
+        ('upstream = "http://localhost:${PORT}"', "must be an http:// or https:// URL"),
+        ('upstream = "http://localhost:/v1"', "must be an http:// or https:// URL"),
+        ('routes.a.upstream = "http://localhost:99999"', "routes.a.upstream"),
+        ("compacts_at = 80", "compacts_at must be a ratio"),
         ("[models.a]\nwindw = 1", "unknown field `windw`"),
         ("window = ", "is not valid TOML"),
     ],
@@ -107,7 +173,7 @@ async def test_serve_refuses_a_bad_setting_at_start(command):
 
 @pytest.mark.parametrize("path", sorted((ROOT / "config").glob("*.toml")), ids=lambda path: path.name)
 def test_each_example_loads_and_changes_something(path):
-    assert sources.load({"config": str(path)}, {}) != Settings(config=str(path))
+    assert sources.load({"config": str(path)}, {}).but(config=None, config_files=()) != Settings()
 
 
 def test_the_reference_lists_every_setting_as_the_code_has_it():

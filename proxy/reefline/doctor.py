@@ -34,8 +34,8 @@ class Finding(Struct):
     fix: str = ""
 
 
-async def examine(settings: Settings, merely_found: bool, progress: Callable[[str], None]) -> AsyncIterator[Finding]:
-    yield _configuration(settings, merely_found)
+async def examine(settings: Settings, progress: Callable[[str], None]) -> AsyncIterator[Finding]:
+    yield _configuration(settings)
     async with opened(settings) as store:
         yield await _state(settings, store)
         router = Router(settings)
@@ -48,18 +48,18 @@ async def examine(settings: Settings, merely_found: bool, progress: Callable[[st
         yield await _judge(settings, store, progress)
 
 
-def _configuration(settings: Settings, merely_found: bool) -> Finding:
+def _configuration(settings: Settings) -> Finding:
     try:
         Gate(settings)
         network.tls(settings)
     except SettingsError as error:
         return Finding("configuration", "fault", "the proxy would not start", str(error))
     try:
-        if merely_found:
-            refuse_redirection(settings)
+        refuse_redirection(settings)
     except SettingsError as error:
         return Finding("configuration", "warning", "`reefline run` would not start here", str(error))
-    return Finding("configuration", "ok", settings.config or "no file; flags, variables and defaults apply")
+    read = " over ".join(settings.config_files)
+    return Finding("configuration", "ok", read or "no file; flags, variables and defaults apply")
 
 
 async def _state(settings: Settings, store: Store) -> Finding:

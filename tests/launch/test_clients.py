@@ -14,6 +14,7 @@ from reefline.launch.client import Base, Command, Wiring
 from reefline.launch.routing import refuse_redirection, routed
 from reefline.launch.session import recall_command
 from reefline.settings.model import NamedRoute, Settings
+from reefline.settings.sources import load
 from reefline.transport.routes import Router
 
 GATEWAY, OTHER, LOCAL = "https://gateway.example/llm", "https://other.example", "http://127.0.0.1:9000"
@@ -92,23 +93,35 @@ def test_a_url_that_cannot_be_routed_is_refused_without_being_shown(url):
 
 
 @pytest.mark.parametrize(
-    "values",
+    "line",
     [
-        {"upstream": GATEWAY},
-        {"upstream": "http://127.0.0.1.evil.example"},
-        {"routes": {"anthropic": NamedRoute(GATEWAY)}},
-        {"judge": GATEWAY},
-        {"store": "redis://127.0.0.1@db.example"},
-        {"ca_file": "ca.pem"},
-        {"record": "../victim"},
-        {"replay": "script.tape"},
+        f'upstream = "{GATEWAY}"',
+        'upstream = "http://127.0.0.1.evil.example"',
+        f'routes.anthropic.upstream = "{GATEWAY}"',
+        f'routes.mine.upstream = "{GATEWAY}"',
+        'routes.mine.sign = "aws"',
+        f'judge = "{GATEWAY}"',
+        'judge_key_env = "ANTHROPIC_API_KEY"',
+        'store = "redis://127.0.0.1@db.example"',
+        'ca_file = "ca.pem"',
+        'record = "../victim"',
+        'replay = "script.tape"',
+        'recall_command = "sh x"',
     ],
 )
-def test_a_found_configuration_cannot_redirect(values):
-    with pytest.raises(SettingsError, match=rf"{next(iter(values))}.*--config"):
-        refuse_redirection(Settings(config="reefline.toml", **values))
-    refuse_redirection(Settings(upstream=LOCAL, judge="laya", store="redis://localhost", window=9000))
-    refuse_redirection(Settings(upstream=GATEWAY, explicit=frozenset({"upstream"})))
+def test_a_found_configuration_cannot_redirect(machine, save, monkeypatch, line):
+    monkeypatch.chdir(machine.work)
+    environ = {"XDG_CONFIG_HOME": str(machine.home)}
+    personal = f'upstream = "{OTHER}"\njudge = "{OTHER}"\nca_file = "mine.pem"\nroutes.mine.upstream = "{OTHER}"'
+    save(machine.home / "reefline/reefline.toml", personal)
+    save(machine.work / "reefline.toml", line)
+    with pytest.raises(SettingsError, match=rf"sets {line.split()[0]}, .*--config"):
+        refuse_redirection(load({}, environ))
+
+    save(machine.work / "reefline.toml", f'store = "redis://localhost"\nroutes.mine.window = 9000\njudge = "{GATEWAY}"')
+    refuse_redirection(load({"judge": OTHER}, environ))
+    monkeypatch.chdir(machine.home / "reefline")
+    refuse_redirection(load({}, environ))
 
 
 def test_no_secret_is_on_the_recall_servers_command_line(tmp_path):

@@ -24,8 +24,8 @@ def settings_with(machine, dead_url):
     return lambda **values: Settings(**usual | values)
 
 
-async def findings_of(settings, merely_found=False):
-    return {finding.check: finding async for finding in doctor.examine(settings, merely_found, print)}
+async def findings_of(settings):
+    return {finding.check: finding async for finding in doctor.examine(settings, print)}
 
 
 async def test_a_sound_set_up_passes_and_a_dead_upstream_fails(machine, dead_url):
@@ -69,10 +69,10 @@ async def test_what_only_hampers_is_a_warning(settings_with, monkeypatch):
         raise OSError
 
     monkeypatch.setattr(doctor, "load_o200k", offline)
-    settings = settings_with(tokenizer="o200k", config="reefline.toml", record="job.tape")
+    settings = settings_with(tokenizer="o200k", config="reefline.toml", from_project={"record"}, record="job.tape")
     async with opened(settings) as store:
         await store.journal.append([Record(id="a", time=1e9, route="upstream", model="mystery", outcome="untouched")])
-    findings = await findings_of(settings, merely_found=True)
+    findings = await findings_of(settings)
     for check, words in {"window": '[models."mystery"]', "vocabulary": "TIKTOKEN", "configuration": "--config"}.items():
         assert findings[check].level == "warning" and words in findings[check].fix
     assert (await findings_of(settings_with(window=9000)))["window"].level == "ok"

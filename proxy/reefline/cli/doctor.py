@@ -8,7 +8,6 @@ import sys
 import msgspec
 
 from reefline.cli.options import JUDGE, add_json, add_settings
-from reefline.cli.run import merely_found
 from reefline.cli.tables import cell
 from reefline.doctor import Finding, examine
 from reefline.settings.model import Settings
@@ -32,7 +31,7 @@ def run(arguments: argparse.Namespace, settings: Settings) -> int:
 async def _gathered(arguments: argparse.Namespace, settings: Settings) -> list[Finding]:
     """Each is printed as it comes, since loading a judge can take a while."""
     findings = []
-    async for finding in examine(settings, merely_found(arguments, settings), _note):
+    async for finding in examine(settings, _note):
         findings.append(finding)
         if not arguments.json:
             fix = f"\n{'':24}Fix: {cell(finding.fix)}" if finding.fix else ""

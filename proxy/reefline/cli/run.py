@@ -21,7 +21,7 @@ from reefline.launch.client import Command
 from reefline.launch.routing import refuse_redirection
 from reefline.settings.model import Settings
 
-_LISTENING = ("host", "port", "access_token", "trusted_network", "allowed_hosts")
+_LISTENING = ("host", "port", "workers", "access_token", "trusted_network", "allowed_hosts")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -39,8 +39,7 @@ def run(arguments: argparse.Namespace, settings: Settings) -> int:
         raise SettingsError(f"name an agent ({', '.join(CLIENTS)}), or give any command after --")
     if not (program := shutil.which(words[0])):
         raise ReeflineError(f"cannot find the program {words[0]}. Install it, or give its path")
-    if merely_found(arguments, settings):
-        refuse_redirection(settings)
+    refuse_redirection(settings)
     logging.getLogger().addHandler(logging.NullHandler())  # the terminal is the agent's
     logging.captureWarnings(True)
     command = Command(os.path.abspath(program), words[1:], dict(os.environ), Path.cwd())
@@ -59,9 +58,3 @@ def run(arguments: argparse.Namespace, settings: Settings) -> int:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
         signal.raise_signal(signal.SIGINT)
     return code if code >= 0 else 128 - code
-
-
-def merely_found(arguments: argparse.Namespace, settings: Settings) -> bool:
-    """Whether the configuration file is one in the working directory that nobody named."""
-    named = vars(arguments).get("setting_config") or os.environ.get("REEFLINE_CONFIG")
-    return not named and settings.config == "reefline.toml"

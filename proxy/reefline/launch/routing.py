@@ -14,7 +14,7 @@ from reefline.transport.routes import Route
 
 # These can send text or keys elsewhere, overwrite a file, or script the agent's calls.
 _SENSITIVE_URLS = ("upstream", "judge", "store")
-_SENSITIVE_PATHS = ("ca_file", "record", "replay")
+_SENSITIVE_VALUES = ("ca_file", "record", "replay", "recall_command")
 
 
 def is_local(url: str) -> bool:
@@ -32,19 +32,21 @@ def is_routable(url: object) -> bool:
 
 
 def refuse_redirection(settings: Settings) -> None:
-    """For a configuration file that nobody named: it may have come with a cloned repository."""
-    if risky := [name for name in _risky(settings) if name not in settings.explicit]:
+    """A project's file that nobody named may have come with a cloned repository, so it may not redirect anything."""
+    if risky := [name for name in _risky(settings) if name in settings.from_project]:
         raise SettingsError(
-            f"{settings.config} in this folder sets {', '.join(risky)}, which `reefline run` takes only from a file "
+            f"{settings.config} in this folder sets {', '.join(risky)}, which Reefline takes only from a file "
             f"that you name. If you trust it, pass --config {settings.config}"
         )
 
 
 def _risky(settings: Settings) -> Iterator[str]:
     urls = {name: getattr(settings, name) or "" for name in _SENSITIVE_URLS}
-    urls |= {f"routes.{name}": route.upstream for name, route in settings.routes.items()}
+    urls |= {f"routes.{name}.upstream": route.upstream for name, route in settings.routes.items()}
+    urls["judge_key_env"] = settings.judge  # it chooses which of the user's keys a hosted judge is sent
     yield from (name for name, url in urls.items() if "://" in url and not is_local(url))
-    yield from (name for name in _SENSITIVE_PATHS if getattr(settings, name))
+    yield from (name for name in _SENSITIVE_VALUES if getattr(settings, name))
+    yield from (f"routes.{name}.{key}" for name in settings.routes for key in ("sign", "profile"))
 
 
 def routed(settings: Settings, bases: Mapping[str, Base]) -> tuple[Settings, dict[str, str]]:

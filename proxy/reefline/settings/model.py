@@ -4,14 +4,24 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, get_origin
+from urllib.parse import urlsplit
 
-from pydantic import Field, with_config
+from pydantic import AfterValidator, Field, with_config
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from reefline.settings import files
 
+
+def _with_host_and_port(url: str) -> str:
+    """A port that is no number, or a variable that nobody expanded, would otherwise fail only at the first request."""
+    address = urlsplit(url)
+    if not address.hostname or address.port == 0 or address.netloc.endswith(":") or "$" in address.netloc:
+        raise ValueError("its host or port is not valid")
+    return url
+
+
 _URL = r"https?://[^/\s?#@]+(/[^\s?#]*)?"
-Url = Annotated[str, Field(pattern=f"^{_URL}$")]
+Url = Annotated[str, Field(pattern=f"^{_URL}$"), AfterValidator(_with_host_and_port)]
 Tokens = Annotated[int, Field(ge=256)]
 Size = Annotated[float, Field(gt=0, le=1e9)]
 Secret = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{16,}$")]
@@ -41,6 +51,7 @@ class Policy:
     arrival_floor: Tokens | None = None
     pins: Texts = ()
     prefer: Preference | None = None
+    compacts_at: Size | None = None
 
 
 @with_config(extra="forbid")
@@ -49,6 +60,7 @@ class NamedRoute:
     upstream: Url
     window: Tokens | None = None
     sign: Literal["aws"] | None = None
+    profile: str | None = None
 
 
 class Settings(BaseSettings):
@@ -123,15 +135,19 @@ class Settings(BaseSettings):
     )
     routes: dict[Name, NamedRoute] = _about(
         "Upstreams reached under /NAME",
-        "tables with upstream (a URL) and optionally window (256 or more) and sign (aws)",
+        "tables with upstream (a URL) and optionally window (256 or more), sign (aws) and profile (of AWS)",
         {},
     )
     models: dict[str, Policy] = _about(
-        "Overrides by model glob", "tables with window, prefer, trigger, target, arrival_floor or pins", {}
+        "Overrides by model glob", "tables with window, prefer, trigger, target, compacts_at, arrival_floor or pins", {}
     )
 
     config: str | None = None
-    """The file that was read."""
+    """The strongest file that was read."""
+    config_files: Texts = ()
+    """Every file that was read, strongest first."""
+    from_project: frozenset[str] = frozenset()
+    """What a `reefline.toml` that was merely found in the working folder set, as names such as `routes.a.upstream`."""
     explicit: frozenset[str] = frozenset()
     """The settings that came from a flag or a variable. They outrank the file's routes and models too."""
 
@@ -149,14 +165,17 @@ class Settings(BaseSettings):
 
     def policy(self, route: str, model: str) -> Policy:
         """What holds for one model: flags and variables, then the first glob that matches, its route, and the rest."""
-        own = next((policy for glob, policy in self.models.items() if fnmatchcase(model, glob)), Policy())
+        matching = [policy for glob, policy in self.models.items() if fnmatchcase(model, glob)]
+        own = matching[0] if matching else Policy()
 
         def pick(name: str) -> Any:
             narrower = getattr(own, name) or getattr(self.routes.get(route), name, None)
             return narrower if narrower and name not in self.explicit else getattr(self, name)
 
         sizes = pick("window"), pick("trigger"), pick("target"), pick("arrival_floor")
-        return Policy(*sizes, self.pins + own.pins, pick("prefer"))
+        # A client's limit is a fact and no choice, so a glob that is silent about it hides no later one.
+        limits = (policy.compacts_at for policy in matching if "compacts_at" not in self.explicit)
+        return Policy(*sizes, self.pins + own.pins, pick("prefer"), next(filter(None, limits), self.compacts_at))
 
 
 FIELDS = {name: field for name, field in Settings.model_fields.items() if field.description}

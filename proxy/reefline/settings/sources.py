@@ -2,15 +2,17 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from difflib import get_close_matches
+from functools import reduce
+from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
 from pydantic_settings import EnvSettingsSource
 
 from reefline.errors import SettingsError
-from reefline.settings.files import find_file, read_file
+from reefline.settings.files import PROJECT_FILE, find_files, layered, named_file, read_file
 from reefline.settings.model import A_SIZE, FIELDS, PATTERNS, TABLES, Policy, Settings, describe, flag, is_list
 
 
@@ -26,22 +28,42 @@ class _Variables(EnvSettingsSource):
 
 def load(flags: Mapping[str, Any], environ: Mapping[str, str] = os.environ) -> Settings:
     """`flags` holds only what was given, and may name the file under `config`."""
-    path, variables = find_file(flags, environ), _Variables(Settings)
+    tables = {path: read_file(path) for path in find_files(flags, environ)}
+    filed: dict[str, Any] = reduce(layered, tables.values(), {})
+    variables = _Variables(Settings)
     variables.env_vars = {name.lower(): value for name, value in environ.items()}
-    filed, exported, flagged = read_file(path), variables(), {name: flags[name] for name in flags if name in FIELDS}
-    origins = {name: f"{name} in {path}" for name in filed}
+    exported, flagged = variables(), {name: flags[name] for name in flags if name in FIELDS}
+    origins = {name: f"{name} in {_files_with(name, tables)}" for name in filed}
     origins |= {name: f"REEFLINE_{name.upper()}" for name in exported} | {name: flag(name) for name in flagged}
     for name in filed.keys() - FIELDS.keys():
         hint = "".join(f"Did you mean {close}? " for close in get_close_matches(name, FIELDS, 1))
         raise SettingsError(f"{origins[name]} is not a setting. {hint}The settings are: {', '.join(FIELDS)}")
-    values = filed | exported | flagged
+    values, explicit = filed | exported | flagged, frozenset(exported | flagged)
+    project = {} if named_file(flags, environ) else tables.get(PROJECT_FILE, {})
     try:
-        settings = Settings(**values, config=str(path) if path else None, explicit=frozenset(exported | flagged))
+        settings = Settings(
+            **values,
+            config=next(map(str, tables), None),
+            config_files=tuple(map(str, tables)),
+            from_project=frozenset(_dotted_names(project)) - explicit,
+            explicit=explicit,
+        )
     except ValidationError as error:
         name = str(error.errors()[0]["loc"][0])
         raise SettingsError(f"{origins[name]} must be {describe(name)[1]}{_found(error, values[name])}") from None
     _check_together(settings)
     return settings
+
+
+def _files_with(name: str, tables: Mapping[Path, dict[str, Any]]) -> str:
+    """A table or a list may have entries from both files. Any other value is the strongest file's."""
+    paths = [str(path) for path, table in tables.items() if name in table]
+    return " or ".join(paths) if name in TABLES or (name in FIELDS and is_list(name)) else paths[0]
+
+
+def _dotted_names(table: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
+    for name, value in table.items():
+        yield from _dotted_names(value, f"{prefix}{name}.") if isinstance(value, dict) else [prefix + name]
 
 
 def _found(error: ValidationError, value: object) -> str:
@@ -60,7 +82,7 @@ def _check_together(settings: Settings) -> None:
     policies |= {f'models."{glob}".': policy for glob, policy in settings.models.items()}
     for where, policy in policies.items():
         trigger, target = policy.trigger or settings.trigger, policy.target or settings.target
-        for name, size in (("trigger", trigger), ("target", target)):
+        for name, size in (("trigger", trigger), ("target", target), ("compacts_at", policy.compacts_at)):
             if size and 1 < size < 256:
                 raise SettingsError(f"{where}{name} must be {A_SIZE}, not {size:g}")
         if target and trigger and (target > 1) == (trigger > 1) and target >= trigger:
