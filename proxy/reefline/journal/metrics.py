@@ -3,11 +3,12 @@
 import os
 from collections.abc import Iterator
 
+from msgspec import Struct
 from prometheus_client import CollectorRegistry, Counter, Histogram, Metric, generate_latest
 from prometheus_client.multiprocess import MultiProcessCollector
 
 from reefline.formats.record import Record
-from reefline.store.counters import was_served
+from reefline.store.counters import is_held, tokens_saved, was_refused, was_served
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 MAX_LABEL_VALUES = 50
@@ -24,6 +25,11 @@ COUNTERS = {
     "cache_misses": ("Prompt cache misses", ("cause",)),
     "regrets": ("Calls repeated and originals recalled after a cut", ("kind", "reason")),
     "thinking_dropped": ("Thinking blocks that edits invalidated, counted in each request", ()),
+    "refusals": ("Requests whose client was told that they are too long", ()),
+    "faults": ("Requests that met a failure in Reefline", ()),
+    "outgrown": ("Shortened requests of main agents that would not have fitted as they came", ()),
+    "held_history": ("Requests whose history the provider holds", ("dialect",)),
+    "shadow_tokens": ("Estimated input tokens that would have been cut, in shadow mode", ()),
     "judge_consultations": ("Reliefs that consulted the judge", ("outcome",)),
 }
 HISTOGRAMS = {
@@ -31,6 +37,20 @@ HISTOGRAMS = {
     "relief": "The making of a new plan",
     "first_byte": "The wait for the first byte of a reply",
 }
+
+
+class Totals(Struct):
+    """Since this proxy started. In shadow mode, reliefs and tokens are what would have been."""
+
+    requests: int
+    reliefs: int
+    overflows: int
+    refusals: int
+    failures: int
+    tokens_in: int
+    tokens_out: int
+    outgrown: int
+    held: dict[str, int]
 
 
 class Metrics:
@@ -52,6 +72,9 @@ class Metrics:
             add("tokens", record.tokens_in if record.shadow else record.tokens_out, model, "forwarded")
             add("bytes", record.bytes_in, "received")
             add("bytes", record.bytes_in if record.shadow else record.bytes_out, "forwarded")
+            add("shadow_tokens", record.shadow and tokens_saved(record))
+            outgrown = record.tokens_in > (record.usable or record.window or record.tokens_in)
+            add("outgrown", outgrown and bool(record.plan) and not (record.shadow or record.subagent))
             for kind in record.usage.__struct_fields__ if record.usage else ():
                 add("usage_tokens", getattr(record.usage, kind), model, kind)
         if record.outcome == "declined":
@@ -62,6 +85,9 @@ class Metrics:
             add("regrets", 1, regret.kind, self._label("reason", regret.reason))
         add("cache_misses", bool(record.cache_miss), record.cache_miss)
         add("judge_consultations", bool(record.judge), record.judge.outcome if record.judge else "")
+        add("refusals", was_refused(record))
+        add("faults", bool(record.fault) or record.outcome == "failed")
+        add("held_history", is_held(record), record.dialect)
         add("overflows", record.overflows)
         add("thinking_dropped", record.thinking_dropped)
         for name, histogram in self._histograms.items():
@@ -73,6 +99,25 @@ class Metrics:
         for metric in (MultiProcessCollector(None) if shared else self._registry).collect():  # type: ignore[no-untyped-call]
             metric.samples = [sample for sample in metric.samples if not sample.name.endswith("_created")]
             yield metric
+
+    def totals(self) -> Totals:
+        samples = [sample for metric in self.collect() for sample in metric.samples]
+
+        def total(name: str, **labels: str) -> int:
+            named = (sample for sample in samples if sample.name == f"reefline_{name}_total")
+            return round(sum(sample.value for sample in named if labels.items() <= sample.labels.items()))
+
+        return Totals(
+            requests=total("requests"),
+            reliefs=total("requests", outcome="relieved"),
+            overflows=total("overflows"),
+            refusals=total("refusals"),
+            failures=total("faults"),
+            tokens_in=total("tokens", side="received"),
+            tokens_out=total("tokens", side="forwarded") - total("shadow_tokens"),
+            outgrown=total("outgrown"),
+            held={s.labels["dialect"]: round(s.value) for s in samples if s.name == "reefline_held_history_total"},
+        )
 
     def render(self) -> bytes:
         return generate_latest(self)
