@@ -21,7 +21,7 @@ class Baseline(NamedTuple):
 
     @classmethod
     def of(cls, record: Record) -> "Baseline":
-        return cls(record.compacts_at, record.usable)
+        return cls(record.compacts_at, record.usable, record.tokens_fixed)
 
     @property
     def compacts(self) -> bool:
