@@ -12,6 +12,8 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any, NamedTuple
 
+from reefline.wire.framing import sse_data
+
 
 class Overflow(NamedTuple):
     window: int | None = None
@@ -41,7 +43,6 @@ _WORDS = _any(
 _CODES = _any(r"(err(or)?)?_?(code|type)|status|reason")
 _COUNTS = _any(r"n_\w+|\w*(tokens|length|window|limit)")
 _ECHO = _any(r"""[,{] ?\\?['"](input|messages)\\?['"]: """, "input_value=", r"\nMessages: ")
-_EVENT = rb"(?m)^(?:data|error): ?(.*)"
 
 _PLAIN = [
     (_any(pattern), replacement)
@@ -208,7 +209,7 @@ def _error(status: int, body: bytes) -> Any:
     """The part of a body that may describe an error."""
     if status < 300 and b"error" not in body and b"base_resp" not in body:
         return None
-    events = re.findall(_EVENT, body) if body.startswith((b"data:", b"error:", b"event:", b"id:", b":")) else ()
+    events = list(sse_data(body)) if body.startswith((b"data:", b"error:", b"event:", b"id:", b":")) else ()
     value = _parsed((events[-1] if events else body).decode("utf-8-sig", "replace"))
     if status >= 300:
         return value

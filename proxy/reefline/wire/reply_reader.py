@@ -18,19 +18,18 @@ _MOST_HELD = 1 << 20
 _NEVER_SIZE = (401, 403, 404, 429)
 _ERROR = re.compile(rb'"error"\s*+(?::\s*+[{"]|[,}])')
 _NOTABLE = re.compile(rb'"(?:usage|usageMetadata|error)"\s*+:\s*+[{"]')
-_FIELD = re.compile(rb"^(data|error):(.*)", re.MULTILINE)
 _MISSHAPEN = (AttributeError, LookupError, TypeError, ValueError, RecursionError)
 
 
 class ReplyReader:
     def __init__(self, dialect: Dialect, head: Head) -> None:
         self._dialect, self._status = dialect, head.status
-        self._is_stream = head.status == 200 and "event-stream" in head.headers.get("Content-Type", "")
-        self._buffer = bytearray()
+        self._stream = dialect.framing(head.headers.get("Content-Type", "")) if head.status == 200 else None
+        self._buffer = self._stream.unfinished if self._stream else bytearray()
         self._events: list[bytes] = []  # the first that is notable, and the last two
         self._fed = 0
         self._inflater: Inflater | None = None
-        self._blind = False
+        self._unreadable = False
         self.undecided = head.status == 200 or (head.status >= 400 and head.status not in _NEVER_SIZE)
         """Whether this may yet turn out to be a refusal, with nothing so far that a client could use."""
         if not is_plain(encoding := head.headers.get("Content-Encoding", "")):
@@ -42,15 +41,15 @@ class ReplyReader:
     def feed(self, chunk: bytes) -> None:
         try:
             for piece in self._inflater.feed(chunk) if self._inflater else (chunk,):
-                if self._blind:
+                if self._unreadable:
                     return
-                self._take(piece)
+                if piece:
+                    self._take(piece)
         except Unreadable:
             self._give_up()
 
     def end(self) -> None:
-        if self._is_stream:
-            self._take(b"\n")
+        self._take(b"")
         self.undecided = False
 
     def complaint(self) -> bytes:
@@ -74,35 +73,21 @@ class ReplyReader:
 
     def _take(self, piece: bytes) -> None:
         self._fed += len(piece)
-        if self._is_stream and (lines := piece.rfind(b"\n") + 1):
-            self._scan(bytes(self._buffer) + piece[:lines] if self._buffer else piece[:lines])
-            self._buffer[:] = piece[lines:]
+        if self._stream:
+            for event in self._stream.events(piece, None if self.undecided else _NOTABLE):
+                if _NOTABLE.search(event) or (self.undecided and _ERROR.search(event)):
+                    self._events.append(event)
+                    del self._events[1:-2]
+                self.undecided = self.undecided and self._is_opening(event)
         else:
             self._buffer += piece
-        if self.undecided and self._status == 200 and not self._is_stream:
-            # Some gateways send spaces to keep the line open, and then an error under their 200.
-            self.undecided = len(self._buffer.strip()) < 16 or bool(_ERROR.search(self._buffer))
+            if self.undecided and self._status == 200:
+                # Some gateways send spaces to keep the line open, and then an error under their 200.
+                self.undecided = len(self._buffer.strip()) < 16 or bool(_ERROR.search(self._buffer))
         if self._fed > _MOST_HELD:
             self.undecided = False
         if len(self._buffer) > _LONGEST_EVENT:
             self._give_up()
-
-    def _scan(self, lines: bytes) -> None:
-        if not (self.undecided or _NOTABLE.search(lines)):
-            return
-        for field, data in _FIELD.findall(lines):
-            event = data if field == b"data" else b'{"error":%s}' % data
-            if self.undecided and self._is_opening(event):
-                if _NOTABLE.search(event):
-                    self._keep(event)
-                continue
-            if _NOTABLE.search(event) or (self.undecided and _ERROR.search(event)):
-                self._keep(event)
-            self.undecided = False
-
-    def _keep(self, event: bytes) -> None:
-        self._events.append(event)
-        del self._events[1:-2]
 
     def _is_opening(self, event: bytes) -> bool:
         try:
@@ -111,7 +96,7 @@ class ReplyReader:
             return False
 
     def _notable(self) -> list[bytes]:
-        return self._events if self._is_stream else [bytes(self._buffer)]
+        return self._events if self._stream else [bytes(self._buffer)]
 
     def _parsed(self) -> Iterator[Json]:
         for event in self._notable():
@@ -120,5 +105,5 @@ class ReplyReader:
                 yield from parsed if isinstance(parsed, list) else [parsed]
 
     def _give_up(self) -> None:
-        self._blind, self.undecided = True, False
+        self._unreadable, self.undecided = True, False
         self._buffer.clear()

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any, ClassVar, Literal, NamedTuple
 
 from reefline.formats.record import Usage
+from reefline.wire.framing import ServerSentEvents
 from reefline.wire.json_spans import Json, dumps
 from reefline_rules.conversation import Block, Kind, Role
 
@@ -68,6 +69,10 @@ class Dialect(ABC):
 
     def thinking_dropped(self, event: Json) -> int:
         return 0
+
+    def framing(self, content_type: str) -> ServerSentEvents | None:
+        """What splits a reply of this type into events. None if it is not a stream."""
+        return ServerSentEvents() if "event-stream" in content_type else None
 
     def is_opening(self, event: Json) -> bool:
         """Whether this event of a stream comes before any content, so that a refusal may still follow."""
