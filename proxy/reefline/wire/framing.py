@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 
+LONGEST_EVENT = 32 << 20
 _BLANK_LINE = re.compile(rb"(\n\r?\n|\r\r)")
 
 

@@ -10,10 +10,10 @@ from reefline.formats.record import Usage
 from reefline.transport.types import Head
 from reefline.wire.compression import Inflater, is_plain
 from reefline.wire.dialects import Dialect
+from reefline.wire.framing import LONGEST_EVENT
 from reefline.wire.json_spans import Json, Unreadable
 from reefline.wire.overflow import Overflow, read_overflow
 
-_LONGEST_EVENT = 32 << 20
 _MOST_HELD = 1 << 20
 _NEVER_SIZE = (401, 403, 404, 429)
 _ERROR = re.compile(rb'"error"\s*+(?::\s*+[{"]|[,}])')
@@ -86,7 +86,7 @@ class ReplyReader:
                 self.undecided = len(self._buffer.strip()) < 16 or bool(_ERROR.search(self._buffer))
         if self._fed > _MOST_HELD:
             self.undecided = False
-        if len(self._buffer) > _LONGEST_EVENT:
+        if len(self._buffer) > LONGEST_EVENT:
             self._give_up()
 
     def _is_opening(self, event: bytes) -> bool:

@@ -10,10 +10,11 @@ from reefline.wire.dialects.base import (
     IMAGE_TOKENS,
     ROLES,
     TEXT_BLOCK_BY_ROLE,
-    Dialect,
+    ServerHistory,
     Slot,
     count_at,
 )
+from reefline.wire.dialects.claude import ClaudeDialect
 from reefline.wire.json_spans import Json
 from reefline_rules.conversation import Block, Role
 
@@ -23,11 +24,11 @@ _ERROR_TYPES = {400: "invalid_request_error", 401: "authentication_error", 413: 
 _INPUT_FIELDS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
 
 
-class Anthropic(Dialect):
+class Anthropic(ClaudeDialect):
     name = "anthropic"
     system_fields = ("system",)
     output_fields = ("max_tokens",)
-    server_history_fields = ("thread.previous_message_id",)
+    server_histories = (ServerHistory("thread.previous_message_id", "pass thread=False to tool_runner"),)
     media_types: ClassVar = {"image": IMAGE_TOKENS, "document": DOCUMENT_TOKENS}
     seam = "merge"
     overflow_wording = "prompt is too long: {tokens} tokens > {limit} maximum."

@@ -6,7 +6,10 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, ClassVar, Literal, NamedTuple
 
+from multidict import CIMultiDict
+
 from reefline.formats.record import Usage
+from reefline.wire.edits import Body, RequestEdits, value_at
 from reefline.wire.framing import ServerSentEvents
 from reefline.wire.json_spans import Json, dumps
 from reefline_rules.conversation import Block, Kind, Role
@@ -15,6 +18,22 @@ from reefline_rules.conversation import Block, Kind, Role
 IMAGE_TOKENS = 1200
 DOCUMENT_TOKENS = 3000
 CACHE_MARKS = ("cache_control", "prompt_cache_breakpoint")
+
+StaleThinking = Literal["", "drop_block", "client"]
+"""Who deals with thinking that an edit has invalidated: nobody, the provider when asked, or the client's setting."""
+
+_BETA_HEADER = "anthropic-beta"
+_THINKING_OBJECTION = re.compile(
+    rb"bound to a different conversation|block_binding|thinking-binding-controls|[Ii]nvalid beta"
+)
+
+
+class ServerHistory(NamedTuple):
+    """A field whose presence means that the provider holds part of the history."""
+
+    field: str
+    switch: str
+    """How a program makes its SDK send the whole history instead."""
 
 
 class Slot(NamedTuple):
@@ -38,8 +57,9 @@ class Dialect(ABC):
     tool_fields: ClassVar[tuple[str, ...]] = ("tools",)
     output_fields: ClassVar[tuple[str, ...]] = ()
     """Where a request reserves output; a dot leads into an object."""
-    server_history_fields: ClassVar[tuple[str, ...]] = ()
-    """Fields whose presence means that the provider holds part of the history."""
+    server_histories: ClassVar[tuple[ServerHistory, ...]] = ()
+    betas_field: ClassVar[str | None] = None
+    """Where the body lists Anthropic's betas, if they do not travel in a header."""
     media_types: ClassVar[dict[str, int]] = {}
     seam: ClassVar[Literal["merge", "bridge", "none"]]
     """How a fold's note follows a user message: inside it, after a short turn of the model, or just like that."""
@@ -58,6 +78,58 @@ class Dialect(ABC):
 
     @abstractmethod
     def error(self, status: int, message: str, overflow: bool = False) -> Json: ...
+
+    @property
+    def server_history_fields(self) -> list[str]:
+        return [held.field for held in self.server_histories]
+
+    def server_history(self, body: Body) -> ServerHistory | None:
+        return next((held for held in self.server_histories if value_at(body, held.field)), None)
+
+    def requested_window(self, body: Body) -> int | None:
+        """The window that the request itself sets."""
+        return None
+
+    def output_limit(self, body: Body) -> int:
+        """Zero if the request sets none."""
+        return count_at(value_at(body, *self.output_fields))
+
+    def set_output_limit(self, edits: RequestEdits, tokens: int) -> None:
+        for path in [path for path in self.output_fields if edits.get(path)] or self.output_fields[:1]:
+            edits.set(path, tokens)
+
+    def ask_for_usage(self, edits: RequestEdits) -> bool:
+        """Make a stream report usage if it would not. If this changed the request, its reply needs a `UsageFilter`."""
+        return False
+
+    def forbid_truncation(self, edits: RequestEdits) -> bool:
+        """Make the server refuse a prompt that it would cut in silence. Says whether this changed the request."""
+        return False
+
+    def betas(self, body: Body, headers: CIMultiDict[str]) -> list[str]:
+        listed = value_at(body, self.betas_field) if self.betas_field else None
+        values = [*headers.getall(_BETA_HEADER, ()), *(listed if isinstance(listed, list) else ())]
+        return [name.strip() for value in values for name in str(value).split(",") if name.strip()]
+
+    def add_beta(self, edits: RequestEdits, beta: str) -> None:
+        if self.betas_field:
+            listed = edits.get(self.betas_field) or []
+            if isinstance(listed, list) and beta not in listed:
+                edits.set(self.betas_field, [*listed, beta])
+        elif beta not in (betas := ",".join(edits.headers.getall(_BETA_HEADER, ()))):
+            edits.headers[_BETA_HEADER] = f"{betas},{beta}".lstrip(",")
+
+    def ask_to_drop_thinking(self, edits: RequestEdits, model: str) -> StaleThinking:
+        """Ask the provider to drop the thinking that an edit has invalidated, where that can be done."""
+        return ""
+
+    def must_remove_thinking(self, body: Body, model: str) -> bool:
+        """Whether this model would refuse invalidated thinking in this request, whatever Reefline asked for."""
+        return False
+
+    def objects_to_thinking(self, complaint: bytes) -> bool:
+        """Whether removing invalidated thinking would answer an error. Gateways pass Claude's on in any dialect."""
+        return bool(_THINKING_OBJECTION.search(complaint))
 
     def is_held(self, message: Json) -> bool:
         """Whether this message stands for history that the provider holds."""

@@ -14,6 +14,7 @@ from reefline.wire.dialects.base import (
     Slot,
     count_at,
 )
+from reefline.wire.edits import RequestEdits
 from reefline.wire.json_spans import Json
 from reefline_rules.conversation import Role
 
@@ -48,6 +49,13 @@ class Chat(Dialect):
             yield base.call(entry.get("id"), spec.get("name"), spec.get("arguments", spec.get("input")))
         if legacy := message.get("function_call"):
             yield base.call(legacy.get("name"), legacy.get("name"), legacy.get("arguments"))
+
+    def ask_for_usage(self, edits: RequestEdits) -> bool:
+        if edits.get("stream") is not True or edits.get("stream_options.include_usage"):
+            return False
+        edits.set("stream_options.include_usage", True)
+        edits.headers["Accept-Encoding"] = "identity"  # the filter has to read the stream
+        return True
 
     def remove_thinking(self, message: Json, filler: str) -> None:
         """Gateways carry Claude's signed blocks in these fields."""

@@ -7,7 +7,17 @@ from typing import Any
 
 from reefline.formats.record import Usage
 from reefline.wire.dialects import base
-from reefline.wire.dialects.base import IMAGE_TOKENS, ROLES, TEXT_BLOCK_BY_ROLE, Dialect, Slot, as_text, count_at
+from reefline.wire.dialects.base import (
+    IMAGE_TOKENS,
+    ROLES,
+    TEXT_BLOCK_BY_ROLE,
+    Dialect,
+    ServerHistory,
+    Slot,
+    as_text,
+    count_at,
+)
+from reefline.wire.edits import RequestEdits
 from reefline.wire.json_spans import Json
 from reefline_rules.conversation import Block, Kind, Role
 
@@ -22,8 +32,14 @@ class Gemini(Dialect):
     wrapper_field = "generateContentRequest"
     content_field = "parts"
     system_fields = ("systemInstruction", "system_instruction")
-    output_fields = ("generationConfig.maxOutputTokens", "generation_config.max_output_tokens")
-    server_history_fields = ("cachedContent", "cached_content")
+    output_fields = tuple(
+        f"{config}.{limit}"
+        for config in ("generationConfig", "generation_config")
+        for limit in ("maxOutputTokens", "max_output_tokens")
+    )
+    server_histories = tuple(
+        ServerHistory(name, "leave cached_content out of the config") for name in ("cachedContent", "cached_content")
+    )
     seam = "merge"
     model_role = "model"
     overflow_wording = (
@@ -58,6 +74,12 @@ class Gemini(Dialect):
                 yield Slot(_medium(part, answering), partial(self.replace_part, parts, index), part)
             else:
                 yield base.opaque(part)
+
+    def set_output_limit(self, edits: RequestEdits, tokens: int) -> None:
+        """Both spellings name one field, so a request must keep to the one that it has."""
+        config = "generation_config" if "generation_config" in edits.body.fields else "generationConfig"
+        snake = edits.get(f"{config}.max_output_tokens")
+        edits.set(f"{config}.{'max_output_tokens' if snake else 'maxOutputTokens'}", tokens)
 
     def text_part(self, text: str) -> Json:
         return {"text": text}

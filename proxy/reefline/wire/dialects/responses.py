@@ -11,6 +11,7 @@ from reefline.wire.dialects.base import (
     ROLES,
     TEXT_BLOCK_BY_ROLE,
     Dialect,
+    ServerHistory,
     Slot,
     count_at,
 )
@@ -36,7 +37,10 @@ class Responses(Dialect):
     text_type = "input_text"
     system_fields = ("instructions",)
     output_fields = ("max_output_tokens",)
-    server_history_fields = ("previous_response_id", "conversation")
+    server_histories = (
+        ServerHistory("previous_response_id", "send the whole input with store=False, and no previous_response_id"),
+        ServerHistory("conversation", "send the whole input with store=False, and no conversation"),
+    )
     media_types: ClassVar = {"input_image": IMAGE_TOKENS, "input_file": DOCUMENT_TOKENS, "input_audio": DOCUMENT_TOKENS}
     seam = "none"
     overflow_wording = (
