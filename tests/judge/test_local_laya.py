@@ -14,7 +14,8 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
-from reefline.judge import client, runtimes
+from reefline.judge import runtimes
+from reefline.judge.systemone import client
 from reefline.judge.question import QUESTION
 from tests.judge.scripted import candidate, until
 
@@ -30,7 +31,7 @@ def tiny(tmp_path_factory):
 
 def children(parent=None):
     alive = [child for child in psutil.Process(parent).children() if not ended(child)]
-    return [child for child in alive if "reefline.judge.child" in child.cmdline()]
+    return [child for child in alive if "reefline.judge.local.child" in child.cmdline()]
 
 
 def ended(process):

@@ -5,7 +5,7 @@ import pytest
 
 from reefline.errors import SettingsError
 from reefline.judge import Judge, runtimes
-from reefline.judge.local import environment
+from reefline.judge.local.process import environment
 from reefline.settings.model import Settings
 
 

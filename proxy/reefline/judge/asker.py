@@ -57,6 +57,10 @@ class Asker:
                 with self._asking([candidate]) as questions:
                     await asyncio.wait(questions)
 
+    async def drain(self) -> None:
+        while self.supervisor.ready.is_set() and (self._open or (self._backlog and not self._cap)):
+            await asyncio.sleep(0.01)
+
     async def consult(self, candidates: Sequence[Candidate]) -> tuple[dict[str, float], Consultation]:
         began = time.perf_counter()
         new = [candidate for candidate in _largest(candidates) if candidate.key not in self._answers]

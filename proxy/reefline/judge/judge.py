@@ -1,8 +1,6 @@
 """What the rest of Reefline sees of the judge. The machinery behind it is imported only when there is a judge."""
 
 import asyncio
-import logging
-import time
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
@@ -10,16 +8,17 @@ from msgspec import Struct
 
 from reefline.formats.record import Consultation
 from reefline.judge import runtimes
+from reefline.judge.local.sharing import LayaAddress
+from reefline.judge.record import Records, Standing
+from reefline.judge.situation import Situation
 from reefline.settings.model import Settings
 from reefline.store.base import Store
 from reefline_rules.plan import Candidate
 
 if TYPE_CHECKING:
     from reefline.judge.asker import Asker
+    from reefline.judge.sources import Source
 
-log = logging.getLogger("reefline")
-
-_PROGRESS_EVERY_S = 3.0
 
 
 class JudgeStatus(Struct):
@@ -40,22 +39,24 @@ class Judge:
     """Raises `SettingsError` for a set-up that cannot work.
 
     With `quiet`, it logs nothing. `progress` is told how a download is going, in place of the log.
+    A worker gets `laya` from `sharing_laya`. A `rehearsal` starts with no track record, and stores none.
     """
 
     def __init__(
-        self, settings: Settings, store: Store, quiet: bool = False, progress: Callable[[str], None] | None = None
+        self, settings: Settings, store: Store, quiet: bool = False, progress: Callable[[str], None] | None = None, *, laya: LayaAddress | None = None, rehearsal: bool = False
     ) -> None:
-        self._quiet = quiet
-        self._show_progress = progress or (lambda words: self._say(logging.INFO, f"Judge: {words}"))
-        self._next_progress = 0.0
         self._tasks: list[asyncio.Task[None]] = []
         self._closed = False
         self._asker: Asker | None = None
         runtime = runtimes.for_judge(settings.judge)
         self.enabled = bool(runtime) or settings.judge not in ("auto", "off")
         if self.enabled:
-            self._asker = self._assemble(settings, store, runtime)
-            self._about = self._asker.supervisor.source.name
+            from reefline.judge import asker, supervisor
+
+            source = _source(settings, store, runtime, laya)
+            self._asker = asker.Asker(supervisor.Supervisor(source, quiet, progress), settings.judge_deadline)
+            self._records = Records(source.record_name, None if rehearsal else store)
+            self._about = source.name
         else:
             self._about = "off; the rules work alone" if settings.judge == "off" else runtimes.why_none()
         self.banner = f"Judge: {self._about}"
@@ -66,7 +67,7 @@ class Judge:
             self._tasks = [asyncio.create_task(job) for job in (self._asker.work_ahead(), self._asker.supervisor.run())]
 
     async def close(self) -> None:
-        self._closed = self._quiet = True
+        self._closed = True
         if self._asker:
             self._asker.supervisor.stop()
         for task in self._tasks:
@@ -99,26 +100,31 @@ class Judge:
         await self.start()
         return await self._asker.consult(candidates)
 
-    def _assemble(self, settings: Settings, store: Store, runtime: str | None) -> "Asker":
-        from reefline.judge import asker, local, sources, supervisor
+    async def advise(self, situation: Situation) -> tuple[dict[str, float], Consultation]:
+        """The verdicts for `Planner.relieve`, with the judge's weight applied, and what to journal."""
+        return await self.consult(await situation.run(lambda p: p.candidates(situation.messages, situation.options)))
 
-        source: sources.Source
-        if runtime:
-            source = sources.Local(local.LocalLaya(runtime, runtimes.checkpoint(settings.judge_model), self._progress))
-        else:
-            source = sources.Remote(settings, store)
-        return asker.Asker(supervisor.Supervisor(source, self._say), settings.judge_deadline)
+    async def observe(self, situation: Situation) -> None:
+        """Call this after each reply."""
+        if situation.size > situation.trigger * 0.6:
+            self.ask_ahead(await situation.run(lambda p: p.candidates(situation.messages, situation.options)))
 
-    def _progress(self, words: str) -> None:
-        if self._asker and self._asker.supervisor.state != "ready":
-            self._asker.supervisor.detail = words
-            if time.monotonic() >= self._next_progress:
-                self._next_progress = time.monotonic() + _PROGRESS_EVERY_S
-                self._show_progress(words)
+    async def drain(self) -> None:
+        """Wait until the questions that were asked in the background are answered, or can't be."""
+        if self._asker:
+            await self._asker.drain()
 
-    def _say(self, level: int, message: str) -> None:
-        if not self._quiet:
-            log.log(level, "%s", message)
+    async def standings(self) -> list[Standing]:
+        """This judge's record with each model."""
+        return await self._records.standings() if self._asker else []
+
+
+def _source(settings: Settings, store: Store, runtime: str | None, laya: LayaAddress | None) -> "Source":
+    from reefline.judge import sources
+
+    if laya:
+        return sources.Shared(settings, laya)
+    return sources.Local(settings, runtime) if runtime else sources.Remote(settings, store)
 
 
 async def probe(settings: Settings, store: Store, progress: Callable[[str], None] | None = None) -> Probe:

@@ -1,5 +1,6 @@
 """Which Laya runtime to use, and how to get one."""
 
+import hashlib
 import platform
 import shlex
 import sys
@@ -11,6 +12,7 @@ from reefline.errors import SettingsError
 
 DEFAULT_MODEL = "convaiinnovations/laya"
 MODULES = {"mlx": "laya_mlx", "torch": "laya"}  # each runtime has the name of the library that it runs on
+_CONFIGURATION = "rl_agent_config.json"
 
 
 def installed() -> list[str]:
@@ -50,10 +52,21 @@ def checkpoint(model: str | None) -> str:
     if not model:
         return DEFAULT_MODEL
     folder = Path(model).expanduser()
-    if (folder / "rl_agent_config.json").is_file():
+    if (folder / _CONFIGURATION).is_file():
         return str(folder.resolve())
     if folder.is_absolute() or model.startswith(".") or folder.exists():
         raise SettingsError(
-            f"judge_model must be a model name or a checkpoint folder, and {folder} holds no rl_agent_config.json"
+            f"judge_model must be a model name or a checkpoint folder, and {folder} holds no {_CONFIGURATION}"
         )
     return model
+
+
+def checkpoint_name(model: str) -> str:
+    """A folder is known by its name and a digest of its configuration, which each training rewrites."""
+    if not Path(model).is_absolute():
+        return model
+    try:
+        digest = hashlib.sha256((Path(model) / _CONFIGURATION).read_bytes()).hexdigest()
+    except OSError as error:
+        raise SettingsError(f"cannot read judge_model's {_CONFIGURATION}: {error.strerror}") from error
+    return f"{Path(model).name} {digest[:8]}"

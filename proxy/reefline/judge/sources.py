@@ -1,50 +1,81 @@
-"""Turns the settings into somewhere to send questions: local Laya, or a server at a URL."""
+"""Turns the settings into somewhere to send questions: local Laya, another process's Laya, or a server at a URL."""
 
 import os
 import secrets
 import socket
 from collections.abc import Awaitable, Callable
+from contextlib import nullcontext
 from typing import Protocol
 from urllib.parse import urlsplit
 
 from reefline.errors import SettingsError
-from reefline.judge.cap import DailyCap
-from reefline.judge.client import Client, Server, connect
-from reefline.judge.local import LocalLaya
-from reefline.judge.profiles import LAYA, PATH, endpoint, profile_for
+from reefline.judge import runtimes
+from reefline.judge.local.process import LocalLaya
+from reefline.judge.local.sharing import LayaAddress
+from reefline.judge.systemone.cap import DailyCap
+from reefline.judge.systemone.client import Client, Server, connect
+from reefline.judge.systemone.profiles import LAYA, PATH, endpoint, profile_for
 from reefline.settings.model import Settings
 from reefline.store.base import Store
 from reefline.transport import network
 
 Use = Callable[[Client], Awaitable[None]]
+Progress = Callable[[str], None]
 
 
 class Source(Protocol):
     kind: str
     name: str
+    record_name: str
+    """What its track record is kept under."""
     cap: DailyCap | None
+    is_ours: bool
+    """Whether Reefline runs it. Nobody else's server is checked again unless there are questions for it."""
 
-    async def run(self, use: Use) -> None:
-        """Lend a client to `use` until it returns, or raise `JudgeError`."""
+    async def run(self, use: Use, progress: Progress) -> None:
+        """Lend a client to `use` until it returns, or raise `JudgeError`. `progress` hears how a download is going."""
 
 
-class Local:
+class _Laya:
     cap: DailyCap | None = None
+    is_ours = True
 
-    def __init__(self, laya: LocalLaya) -> None:
-        self.kind = f"laya-{laya.runtime}"
-        self.name = f"local Laya ({laya.model}, on {laya.runtime})"
-        self._laya = laya
+    def __init__(self, settings: Settings, runtime: str) -> None:
+        self.runtime, self.model = runtime, runtimes.checkpoint(settings.judge_model)
+        self.kind = f"laya-{runtime}"
+        self.name = f"local Laya ({self.model}, on {runtime})"
+        self.record_name = f"Laya ({runtimes.checkpoint_name(self.model)})"
 
-    async def run(self, use: Use) -> None:
-        with socket.create_server(("127.0.0.1", 0)) as listener:
+
+class Local(_Laya):
+    """Runs the child: on the given socket, or else on a new one each time."""
+
+    def __init__(self, settings: Settings, runtime: str, listener: socket.socket | None = None, key: str = "") -> None:
+        super().__init__(settings, runtime)
+        self._listener, self._key = listener, key or secrets.token_urlsafe(32)
+
+    async def run(self, use: Use, progress: Progress) -> None:
+        with nullcontext(self._listener) if self._listener else socket.create_server(("127.0.0.1", 0)) as listener:
             url = f"http://127.0.0.1:{listener.getsockname()[1]}{PATH}"
-            server = Server(url, LAYA, self._laya.model, secrets.token_urlsafe(32))
-            async with connect(server) as client:
-                await self._laya.run(listener, server.key, lambda: use(client))
+            async with connect(Server(url, LAYA, self.model, self._key)) as client:
+                await LocalLaya(self.runtime, self.model, progress).run(listener, self._key, lambda: use(client))
+
+
+class Shared(_Laya):
+    """Asks the child that this worker's parent runs."""
+
+    def __init__(self, settings: Settings, address: LayaAddress) -> None:
+        super().__init__(settings, address.runtime)
+        self._server = Server(address.url, LAYA, self.model, address.key)
+
+    async def run(self, use: Use, progress: Progress) -> None:
+        async with connect(self._server) as client:
+            await use(client)
 
 
 class Remote:
+    is_ours = False
+
     def __init__(self, settings: Settings, store: Store) -> None:
         url = settings.judge
         try:
@@ -65,11 +96,11 @@ class Remote:
             endpoint(url), profile, model, key, self.cap, network.proxy_for(url), network.tls(settings)
         )
         self.kind = "server" if profile is LAYA else profile.name.lower()
-        self.name = f"{model} at {address.scheme}://{address.netloc}"
+        self.name = self.record_name = f"{model} at {address.scheme}://{address.netloc.rpartition('@')[2]}"
         if self.cap:
             self.name += f", at most {self.cap.limit} calls a day"
 
-    async def run(self, use: Use) -> None:
+    async def run(self, use: Use, progress: Progress) -> None:
         async with connect(self._server) as client:
             await use(client)
 

@@ -9,23 +9,32 @@ in the background, after a pause that doubles for as long as no real question is
 import asyncio
 import logging
 import time
-from collections.abc import Callable
 from typing import Literal
 
-from reefline.judge.client import Client
+from reefline.judge.systemone.client import Client
 from reefline.judge.errors import Capped, JudgeError, TooLong, Unavailable
-from reefline.judge.sources import Local, Source
+from reefline.judge.sources import Progress, Source
 from reefline_rules.plan import Candidate
+
+log = logging.getLogger("reefline")
 
 State = Literal["loading", "ready", "failed"]
 
 FIRST_PAUSE_S = 1.0
 LONGEST_PAUSE_S = 300.0
 _STRIKES = 3  # unusable answers in a row
+_PROGRESS_EVERY_S = 3.0
 
 
 class Supervisor:
-    def __init__(self, source: Source, say: Callable[[int, str], None]) -> None:
+    """With `quiet`, it logs nothing. `progress` is told how a download is going, in place of the log.
+
+    `check_every_s` is for a judge that only other processes ask, whose faults would otherwise go unseen here.
+    """
+
+    def __init__(
+        self, source: Source, quiet: bool, progress: Progress | None = None, check_every_s: float | None = None
+    ) -> None:
         self.source = source
         self.state: State = "loading"
         self.detail = ""
@@ -34,10 +43,12 @@ class Supervisor:
         """Set once the first load has ended, either way."""
         self.ready = asyncio.Event()
         self.wanted = asyncio.Event()
-        """Set when there are questions. Nobody else's server is checked again without them."""
+        """Set when there are questions."""
         self.down: asyncio.Future[None] | None = None
         """Done when this spell of readiness ends."""
-        self._say = say
+        self._quiet, self._check_every_s = quiet, check_every_s
+        self._show_progress = progress or (lambda words: self._say(logging.INFO, f"Judge: {words}"))
+        self._next_progress = 0.0
         self._client: Client | None = None
         self._strikes = 0
         self._pause = FIRST_PAUSE_S
@@ -46,7 +57,7 @@ class Supervisor:
     async def run(self) -> None:
         while True:
             try:
-                await self.source.run(self._use)
+                await self.source.run(self._use, self._progress)
             except Exception as error:
                 self.fail(explained(error))
             await self._rest()
@@ -82,6 +93,7 @@ class Supervisor:
 
     def stop(self) -> None:
         """Release whoever is waiting."""
+        self._quiet = True
         self.fail(Unavailable("the judge was shut down"))
 
     async def _use(self, client: Client) -> None:
@@ -94,15 +106,27 @@ class Supervisor:
             self.ready.set()
             self.started.set()
             self._say(logging.INFO, f"Judge: ready, and answered in {client.latency_ms:.0f} ms")
-            await asyncio.wait([self.down])
+            while not (await asyncio.wait([self.down], timeout=self._check_every_s))[0]:
+                await client.check()
             await self._rest()
 
     async def _rest(self) -> None:
         pause, self._pause = self._pause, min(self._pause * 2, LONGEST_PAUSE_S)
         self.wanted.clear()
         await asyncio.sleep(max(pause, self._retry_at - time.monotonic()))
-        if not isinstance(self.source, Local):
+        if not self.source.is_ours:
             await self.wanted.wait()
+
+    def _progress(self, words: str) -> None:
+        if self.state != "ready":
+            self.detail = words
+            if time.monotonic() >= self._next_progress:
+                self._next_progress = time.monotonic() + _PROGRESS_EVERY_S
+                self._show_progress(words)
+
+    def _say(self, level: int, message: str) -> None:
+        if not self._quiet:
+            log.log(level, "%s", message)
 
 
 def explained(error: Exception) -> JudgeError:

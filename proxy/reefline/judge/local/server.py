@@ -12,7 +12,7 @@ from aiohttp import web
 from msgspec import Meta, Struct
 
 from reefline.judge.errors import TooLong
-from reefline.judge.profiles import PATH
+from reefline.judge.systemone.profiles import PATH
 from reefline.transport.network import is_loopback
 
 _LARGEST_REQUEST = 2 << 20

@@ -1,4 +1,4 @@
-"""The process that runs Laya. `local.py` starts it.
+"""The process that runs Laya. `process.py` starts it.
 
 It prints its process id, reads one line of orders, loads the model, prints another line and serves on the socket that
 it was handed. Everything else that it has to say goes to stderr. It ends when its stdin does, which the system sees to
@@ -19,7 +19,7 @@ from typing import Any, TextIO
 from aiohttp import web
 
 from reefline.judge.runtimes import MODULES
-from reefline.judge.server import application
+from reefline.judge.local.server import application
 
 
 def main() -> None:

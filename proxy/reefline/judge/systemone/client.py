@@ -11,9 +11,9 @@ import aiohttp
 import msgspec
 from msgspec import Meta, Struct
 
-from reefline.judge.cap import DailyCap
+from reefline.judge.systemone.cap import DailyCap
 from reefline.judge.errors import JudgeError, TooLong, Unavailable
-from reefline.judge.profiles import FAULTS, OUTAGES, Profile
+from reefline.judge.systemone.profiles import FAULTS, OUTAGES, Profile
 from reefline.judge.question import KEEP, QUESTION, READINESS, SHORTEN, Evidence
 from reefline_rules.plan import Candidate
 

@@ -99,7 +99,7 @@ class LocalLaya:
 async def _spawn(listener: socket.socket) -> Process:
     try:
         return await asyncio.create_subprocess_exec(
-            *(sys.executable, "-P", "-m", "reefline.judge.child"),  # -P: import nothing from the working directory
+            *(sys.executable, "-P", "-m", "reefline.judge.local.child"),  # -P: import nothing from the working directory
             stdin=PIPE,
             stdout=PIPE,
             stderr=PIPE,
