@@ -8,9 +8,9 @@ from aiohttp import web
 
 from reefline.errors import SettingsError, StoreError
 from reefline.judge import Judge
+from reefline.judge.question import Evidence
 from reefline.judge.systemone import cap
 from reefline.judge.systemone.profiles import endpoint, profile_for
-from reefline.judge.question import Evidence
 from reefline.settings.model import Settings
 from reefline.store import open_store
 from tests.judge.scripted import candidate, until

@@ -15,8 +15,8 @@ from aiohttp import web
 from aiohttp.test_utils import TestServer
 
 from reefline.judge import runtimes
-from reefline.judge.systemone import client
 from reefline.judge.question import QUESTION
+from reefline.judge.systemone import client
 from tests.judge.scripted import candidate, until
 
 pytestmark = pytest.mark.skipif(not runtimes.installed(), reason="no Laya runtime is installed")

@@ -12,8 +12,8 @@ from reefline.cli.options import JUDGE, add_json, add_settings
 from reefline.errors import ReeflineError
 from reefline.judge import Probe, probe, runtimes
 from reefline.judge.local.process import LocalLaya
-from reefline.judge.systemone.profiles import PATH
 from reefline.judge.sources import read_key
+from reefline.judge.systemone.profiles import PATH
 from reefline.settings.model import Settings
 from reefline.store import open_store
 

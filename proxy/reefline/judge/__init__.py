@@ -5,4 +5,14 @@ from reefline.judge.local.sharing import LayaAddress, sharing_laya
 from reefline.judge.record import Standing, standings
 from reefline.judge.situation import Situation
 
-__all__ = ["Judge", "JudgeStatus", "LayaAddress", "Probe", "Situation", "Standing", "probe", "sharing_laya", "standings"]
+__all__ = [
+    "Judge",
+    "JudgeStatus",
+    "LayaAddress",
+    "Probe",
+    "Situation",
+    "Standing",
+    "probe",
+    "sharing_laya",
+    "standings",
+]

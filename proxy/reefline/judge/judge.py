@@ -20,7 +20,6 @@ if TYPE_CHECKING:
     from reefline.judge.sources import Source
 
 
-
 class JudgeStatus(Struct):
     kind: str  # off, laya-mlx, laya-torch, jev, nimble, ollama or server
     state: str  # off, loading, ready or failed
@@ -43,7 +42,14 @@ class Judge:
     """
 
     def __init__(
-        self, settings: Settings, store: Store, quiet: bool = False, progress: Callable[[str], None] | None = None, *, laya: LayaAddress | None = None, rehearsal: bool = False
+        self,
+        settings: Settings,
+        store: Store,
+        quiet: bool = False,
+        progress: Callable[[str], None] | None = None,
+        *,
+        laya: LayaAddress | None = None,
+        rehearsal: bool = False,
     ) -> None:
         self._tasks: list[asyncio.Task[None]] = []
         self._closed = False

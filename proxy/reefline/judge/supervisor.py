@@ -11,9 +11,9 @@ import logging
 import time
 from typing import Literal
 
-from reefline.judge.systemone.client import Client
 from reefline.judge.errors import Capped, JudgeError, TooLong, Unavailable
 from reefline.judge.sources import Progress, Source
+from reefline.judge.systemone.client import Client
 from reefline_rules.plan import Candidate
 
 log = logging.getLogger("reefline")

@@ -18,8 +18,8 @@ from typing import Any, TextIO
 
 from aiohttp import web
 
-from reefline.judge.runtimes import MODULES
 from reefline.judge.local.server import application
+from reefline.judge.runtimes import MODULES
 
 
 def main() -> None:

@@ -99,7 +99,12 @@ class LocalLaya:
 async def _spawn(listener: socket.socket) -> Process:
     try:
         return await asyncio.create_subprocess_exec(
-            *(sys.executable, "-P", "-m", "reefline.judge.local.child"),  # -P: import nothing from the working directory
+            *(
+                sys.executable,
+                "-P",
+                "-m",
+                "reefline.judge.local.child",
+            ),  # -P: no imports from the working folder
             stdin=PIPE,
             stdout=PIPE,
             stderr=PIPE,

@@ -11,10 +11,10 @@ import aiohttp
 import msgspec
 from msgspec import Meta, Struct
 
-from reefline.judge.systemone.cap import DailyCap
 from reefline.judge.errors import JudgeError, TooLong, Unavailable
-from reefline.judge.systemone.profiles import FAULTS, OUTAGES, Profile
 from reefline.judge.question import KEEP, QUESTION, READINESS, SHORTEN, Evidence
+from reefline.judge.systemone.cap import DailyCap
+from reefline.judge.systemone.profiles import FAULTS, OUTAGES, Profile
 from reefline_rules.plan import Candidate
 
 LONGEST_CALL_S = 120.0  # a server may have to load its model first
