@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
+_SWITCH_INTERVAL_S = 0.0001  # how long the planner's thread may keep the event loop waiting
+
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add_settings(parser, *EVERYTHING)
@@ -33,6 +35,8 @@ def run(arguments: argparse.Namespace, settings: Settings) -> int:
 
 
 def run_loop(main: Coroutine[Any, Any, T]) -> T:
+    """For a process that is Reefline's own, so that the interpreter may be tuned for it."""
+    sys.setswitchinterval(_SWITCH_INTERVAL_S)
     if sys.platform == "win32":
         return asyncio.run(main)
     import uvloop

@@ -16,9 +16,7 @@ def run(words: list[str]) -> int:
     parser.add_argument("--state-dir")
     parser.add_argument("--config")
     flags = vars(parser.parse_known_args(words)[0])
-    folder = flags["state_dir"] or os.environ.get("REEFLINE_STATE_DIR")
-    folder = folder or files.read_file(files.find_file(flags, os.environ)).get("state_dir")
-    print(f"reefline: {_line(running(files.state_path(folder and str(folder))))}")
+    print(f"reefline: {_line(running(files.configured_state_path(flags, os.environ)))}")
     return 0
 
 

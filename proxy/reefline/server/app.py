@@ -4,7 +4,6 @@ import asyncio
 import logging
 import os
 import re
-import sys
 import time
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
@@ -14,13 +13,14 @@ import msgspec
 
 from reefline import __version__
 from reefline.errors import StoreError
+from reefline.journal.metrics import Totals
 from reefline.judge import Judge
 from reefline.pipeline.core import Pipeline
 from reefline.server.access import Gate
 from reefline.server.admin import Pages
 from reefline.server.handler import OWN_PREFIX, Front
 from reefline.server.instances import Instance, announced
-from reefline.server.listener import listening
+from reefline.server.listener import STREAMS_FINISH_S, listening
 from reefline.settings.model import Settings
 from reefline.sizing.windows import Windows
 from reefline.store import open_store
@@ -35,7 +35,6 @@ if TYPE_CHECKING:
 log = logging.getLogger("reefline")
 
 _PRUNE_FIRST_S, _PRUNE_EVERY_S = 30, 3600
-_SWITCH_INTERVAL_S = 0.0001  # how long the planner's thread may keep the event loop waiting
 _WILDCARDS = {"0.0.0.0": "127.0.0.1", "::": "::1", "": "127.0.0.1"}
 
 
@@ -56,8 +55,11 @@ class Server:
         self.upstream = Upstream(settings)
         self.windows = Windows(settings, self.store, self.upstream.session)
         self.pipeline = Pipeline(settings, planning, self.windows, self.judge, self.tokenizers)
-        self.totals = self.pipeline.journal.totals
         self.origin = ""
+
+    @property
+    def totals(self) -> Totals:
+        return self.pipeline.journal.metrics.totals()
 
     @property
     def url(self) -> str:
@@ -104,9 +106,8 @@ class Server:
 
 
 @asynccontextmanager
-async def serving(settings: Settings, quiet: bool = False) -> AsyncIterator[Server]:
-    """Listen until the block ends. Streams under way then finish, and the journal is flushed."""
-    sys.setswitchinterval(_SWITCH_INTERVAL_S)
+async def serving(settings: Settings, quiet: bool = False, finish_s: float = STREAMS_FINISH_S) -> AsyncIterator[Server]:
+    """Listen until the block ends. Streams under way then have `finish_s` to finish, and the journal is flushed."""
     server = Server(settings, quiet)
     settings, tape = server.settings, server.tape
     async with AsyncExitStack() as stack:
@@ -117,7 +118,7 @@ async def serving(settings: Settings, quiet: bool = False) -> AsyncIterator[Serv
         journal = server.pipeline.journal
         pages = Pages(server.gate, server.store, server.status, journal.metrics.render, server.pipeline.briefs.refresh)
         front = Front(settings, server.gate, upstream, (tape or server).handle, pages, journal.add)
-        port = await stack.enter_async_context(listening(settings, front))
+        port = await stack.enter_async_context(listening(settings, front, finish_s))
         if tape:
             tape.start(server.pipeline, server.upstream)
         host = _WILDCARDS.get(settings.host, settings.host)

@@ -51,8 +51,8 @@ class _Traffic:
         if self._newest.get(connection) is task:
             del self._newest[connection]
 
-    async def finish(self, http: web.Server) -> None:
-        self._closing, deadline = True, time.monotonic() + STREAMS_FINISH_S
+    async def finish(self, http: web.Server, within_s: float) -> None:
+        self._closing, deadline = True, time.monotonic() + within_s
         if self._newest:
             log.info("Stopping once %d request(s) under way have finished", len(self._newest))
         while http.connections and time.monotonic() < deadline:
@@ -63,7 +63,7 @@ class _Traffic:
 
 
 @asynccontextmanager
-async def listening(settings: Settings, handler: Handler) -> AsyncIterator[int]:
+async def listening(settings: Settings, handler: Handler, finish_s: float) -> AsyncIterator[int]:
     """Gives the port. When the block ends, requests under way finish."""
     traffic, reports = _Traffic(handler), logging.Logger("aiohttp", logging.ERROR)
     reports.addHandler(_Faults())
@@ -89,5 +89,5 @@ async def listening(settings: Settings, handler: Handler) -> AsyncIterator[int]:
         yield runner.addresses[0][1]
     finally:
         await site.stop()
-        await traffic.finish(http)
+        await traffic.finish(http, finish_s)
         await runner.cleanup()
