@@ -9,8 +9,9 @@ import pytest
 from multidict import CIMultiDict
 
 from reefline.errors import SettingsError
-from reefline.launch import client_for, codex
+from reefline.launch import client_for
 from reefline.launch.client import Base, Command, Wiring
+from reefline.launch.clients import codex
 from reefline.launch.routing import refuse_redirection, routed
 from reefline.launch.session import recall_command
 from reefline.settings.model import NamedRoute, Settings

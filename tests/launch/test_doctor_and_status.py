@@ -46,7 +46,7 @@ async def test_a_sound_set_up_passes_and_a_dead_upstream_fails(machine, dead_url
         ({"ca_file": "missing.pem"}, "configuration", "missing.pem"),
         ({"state_dir": __file__}, "state", "state_dir"),
         ({"upstream": "http://127.0.0.1:8484", "port": 8484}, "route", "change port"),
-        ({"upstream": "http://127.0.0.1:port"}, "route", "URL"),
+        ({"upstream": "http://127.0.0.1:9"}, "route", "URL"),
         ({"judge": "laya", "judge_model": "./missing"}, "judge", "checkpoint folder"),
     ],
 )

@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-from reefline.launch.claude import Claude
 from reefline.launch.client import Client, Command
-from reefline.launch.codex import Codex
-from reefline.launch.gemini import Gemini
-from reefline.launch.opencode import Opencode
+from reefline.launch.clients.claude import Claude
+from reefline.launch.clients.codex import Codex
+from reefline.launch.clients.gemini import Gemini
+from reefline.launch.clients.opencode import Opencode
 from reefline.launch.sdks import Sdks
 
 CLIENTS: dict[str, type[Client]] = {"claude": Claude, "codex": Codex, "opencode": Opencode, "gemini": Gemini}

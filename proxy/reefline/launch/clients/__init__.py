@@ -1,0 +1,1 @@
+"""One module for each agent that `reefline run` knows by name."""
