@@ -3,15 +3,17 @@
 import asyncio
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any
 
+import msgspec
 from msgspec import Struct
 
 from reefline.errors import ReeflineError
 from reefline.store import Archived, Store
 from reefline.store.archive import pack, unpack
+from reefline_rules.analysis.wrapping import unwrap
 from reefline_rules.render.markers import MARKER_ID
 
 PAGE_BYTES = 8000
@@ -21,6 +23,19 @@ _TYPE_KEYS = ("media_type", "mimeType", "mime_type", "format")
 _DATA_URL = re.compile(r"data:([\w.+/-]+);base64,")
 _ID = re.compile(r"\W*(?:reef:)?([0-9a-f]+)\W*")
 _LINES = re.compile(r"\s*(\d{1,12})\s*(?:([-–:,])\s*(\d{1,12})?)?\s*")
+
+# Every request of the agent carries the tool's definition, so it is short.
+TOOL_DESCRIPTION = "Get back text that Reefline shortened or folded in this conversation, by the reef: id in its note."
+TOOL_PARAMETERS: dict[str, Any] = {
+    "type": "object",
+    "properties": {
+        "id": {"type": "string"},
+        "lines": {"type": "string", "description": "A range, such as 40-80"},
+        "search": {"type": "string", "description": "Plain words to find; covers all that a chapter cites"},
+        "page": {"type": "integer"},
+    },
+    "required": ["id"],
+}
 
 
 class RecallError(ReeflineError):
@@ -42,6 +57,15 @@ class Answer(Struct, omit_defaults=True):
     text: str
     image: str = ""  # in base64
     image_type: str = ""
+
+
+def wanted_by_agent(arguments: Mapping[str, Any]) -> Wanted:
+    """Read the tool's arguments. Models fill unused fields with null, "" or 0, and mix up numbers and strings."""
+    given = {name: str(value) if name != "page" else value for name, value in arguments.items() if value}
+    try:
+        return msgspec.convert({"page": 1} | given, Wanted, strict=False)
+    except msgspec.ValidationError as error:
+        raise RecallError(str(error)) from None
 
 
 async def recall(store: Store, wanted: Wanted, caller: str | None = None) -> Answer:
@@ -70,6 +94,8 @@ async def recall(store: Store, wanted: Wanted, caller: str | None = None) -> Ans
 
 
 def _answer(reached: Sequence[Archived], wanted: Wanted) -> Answer:
+    if wanted.lines or wanted.page or wanted.search.strip():  # by the real lines, as excerpts count them
+        reached = [each._replace(text=unwrap(each.text)) if each.kind == "result" else each for each in reached]
     original = reached[0]
     answer = Answer(original.id, original.kind, original.title, "")
     if original.kind == "media" and wanted.page and (embedded := _embedded(json.loads(original.text))):

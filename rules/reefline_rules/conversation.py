@@ -35,6 +35,16 @@ class Block:
     """Whether the client flagged this result as a failure. Many clients never do."""
     tokens: int = 0
     """The block's size with its framing, in whatever unit the budget uses."""
+    sealed: bool = False
+    """A result or medium that cannot be rewritten in place. It is never cut, but it leaves with its step."""
+    running: bool = False
+    """A result after which more may come for the same call."""
+    citable: bool = False
+    """A document or search result that citations name by its position."""
+    cites: bool = False
+    """Prose that carries such citations."""
+    document: bool = False
+    """A medium that is no image, such as a PDF or a sound, and so does not count against a limit on images."""
 
 
 @dataclass(frozen=True, slots=True, eq=False, weakref_slot=True)

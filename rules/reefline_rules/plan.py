@@ -19,6 +19,10 @@ class Budget:
     """A limit on the blocks' text, media included, where the provider has one."""
     ratio: float = 1.0
     """The provider's tokens for each of these, for the figures in warnings."""
+    max_images: int | None = None
+    """A limit on the number of images, where the provider has one. The oldest go first, and the newest never."""
+    keep_pins: bool = False
+    """Use no last resort, and leave a person's media alone, even if the plan is then over the limit."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,6 +33,12 @@ class Options:
     """Globs of further tools whose results stay whole."""
     recall_tool: str | None = None
     """The name under which this agent can call the recall tool, if it can."""
+    recall_command: str | None = None
+    """A shell command that recalls. Markers name it if there is no recall tool and the agent has used a shell."""
+    has_tools: bool = True
+    """Whether the request offers tools. A model that has none, and has taken no action, is told to look nothing up."""
+    output_patterns: tuple[str, ...] = ()
+    """Regular expressions. A user's message that follows the model's turn and opens with one is a tool's output."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,6 +52,16 @@ class Cut:
     tool: str
     tokens_before: int
     tokens_after: int
+    kept: tuple[tuple[int, int, int], ...] | None = None
+    """Runs `(start, end, at)`: these characters of the unwrapped original stand in `text` at `at`. Not in version 1."""
+
+
+@dataclass(frozen=True, slots=True)
+class Rewrite:
+    """The text that a block of a fold is sent with."""
+
+    at: Address
+    text: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,6 +82,15 @@ class Fold:
     """The chapters that the note names."""
     tokens_before: int = 0
     tokens_after: int = 0
+    rewrites: tuple[Rewrite, ...] | None = None
+    """The blocks in `keep` whose text changes. Not in version 1."""
+    quoted: tuple[tuple[int, int, int], ...] = ()
+    """Runs `(step, start, end)`: these characters of `text` are verbatim from that step."""
+
+    @property
+    def text(self) -> str:
+        """All that Reefline wrote or shortened in the place of these steps."""
+        return "\n\n".join(filter(None, (self.note, *(rewrite.text for rewrite in self.rewrites or ()))))
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,6 +102,10 @@ class Plan:
 
     cuts: tuple[Cut, ...] = ()
     folds: tuple[Fold, ...] = ()
+    evidence_reach: int | None = None
+    """How many messages, from the first, hold the evidence for all that the plan states. Not in version 1."""
+    step_starts: tuple[int, ...] = ()
+    """The first message of step 1, 2 and so on, up to the last folded step."""
 
     @property
     def reach(self) -> int:

@@ -1,6 +1,7 @@
 """The way in: every decision that the proxy asks for."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from types import MappingProxyType
 
 from reefline_rules import handoff, judging, view
@@ -11,8 +12,8 @@ from reefline_rules.hindsight import Hindsight
 from reefline_rules.ladder.climb import ARRIVAL, Ladder
 from reefline_rules.ladder.filling import fill
 from reefline_rules.ladder.pins import can_excerpt, find_pins
-from reefline_rules.plan import Brief, Budget, Candidate, Makeup, Options, Plan, Relief, Rung
-from reefline_rules.render import excerpts
+from reefline_rules.plan import Brief, Budget, Candidate, Makeup, Options, Original, Plan, Relief, Rung
+from reefline_rules.render import excerpts, originals
 
 _ARRIVAL_EVIDENCE = 30_000  # tokens
 
@@ -30,7 +31,7 @@ class Planner:
 
     def candidates(self, messages: Sequence[Message], options: Options, limit: int = 64) -> list[Candidate]:
         """Old results for a judge to rank, largest first."""
-        return judging.candidates(self._transcript(messages), options, limit)
+        return judging.candidates(self.transcript(messages), options, limit)
 
     def relieve(
         self,
@@ -44,7 +45,7 @@ class Planner:
 
         Of the `previous` plan only the arrival floor's cuts matter: those results do not grow back while they are new.
         """
-        transcript = self._transcript(messages)
+        transcript = self.transcript(messages)
         return Ladder(transcript, budget, options, previous).climb(judging.verdicts_by_entry(transcript, verdicts))
 
     def admit(self, messages: Sequence[Message], floor: int, options: Options, previous: Plan | None) -> Relief | None:
@@ -57,9 +58,9 @@ class Planner:
         seen = max([seen, *(fold.end - 1 for fold in plan.folds)])
         if not any(block.tokens > floor for message in messages[seen + 1 :] for block in message.blocks):
             return None
-        transcript, cut_already = self._transcript(messages), {cut.at for cut in plan.cuts}
+        transcript, cut_already = self.transcript(messages), {cut.at for cut in plan.cuts}
         pins = find_pins(transcript, options).results
-        cuts, originals = [], []
+        cuts, archived = [], []
         for entry in transcript.results:
             is_new = entry.at.message > seen and entry.at not in cut_already and pins.get(entry, "newest") == "newest"
             if not (is_new and entry.block.tokens > floor and can_excerpt(entry)):
@@ -75,27 +76,32 @@ class Planner:
                     {},
                 )
                 cuts.append(excerpts.excerpted(transcript, source, ARRIVAL, options) or stub)
-                originals.append(excerpts.original(entry, options))
+                archived.append(excerpts.original(entry, options))
         if not cuts:
             return None
-        plan = Plan(tuple(sorted((*plan.cuts, *cuts), key=lambda cut: cut.at)), plan.folds)
+        plan = replace(plan, cuts=tuple(sorted((*plan.cuts, *cuts), key=lambda cut: cut.at)))
         step = Rung("arrival floor", Plan(tuple(cuts)).saved, "no other new result is over the floor")
-        return Relief(plan, tuple(originals), transcript.tokens - plan.saved, (step,))
+        return Relief(plan, tuple(archived), transcript.tokens - plan.saved, (step,))
 
     def makeup(self, messages: Sequence[Message], plan: Plan, options: Options) -> Makeup:
         """Where the tokens are under a plan, and the largest items by name. Messages are counted from 1."""
-        return view.makeup(self._transcript(messages), plan, options)
+        return view.makeup(self.transcript(messages), plan, options)
 
     def hindsight(self, messages: Sequence[Message], plan: Plan) -> Hindsight:
         """`messages` is the history that the plan was made for. It may go on by the turn that is yet to be judged."""
-        return Hindsight(self._transcript(messages), plan)
+        return Hindsight(self.transcript(messages), plan)
 
     def brief(self, messages: Sequence[Message], options: Options, tokens: int) -> Brief:
         """The opening turn, an index of about `tokens` at most, and the open request, which may be the opening turn."""
-        return handoff.brief(self._transcript(messages), options, tokens)
+        return handoff.brief(self.transcript(messages), options, tokens)
 
-    def _transcript(self, messages: Sequence[Message]) -> Transcript:
-        """Several questions in a row are about the same messages."""
-        if (asked := tuple(messages)) != self._last.messages:
-            self._last = Transcript(asked, self._cache)
-        return self._last
+    def originals(self, messages: Sequence[Message], plan: Plan, options: Options) -> tuple[Original, ...]:
+        """What the markers of an existing plan lead to, rebuilt from its history. `options` holds the plan's salt."""
+        return originals.of_plan(self.transcript(messages, options), plan, options)
+
+    def transcript(self, messages: Sequence[Message], options: Options | None = None) -> Transcript:
+        """The messages as steps. Several questions in a row are about the same messages, so the last is kept."""
+        last = self._last
+        if (asked := tuple(messages)) != last.messages:
+            last = self._last = Transcript(asked, self._cache)
+        return last

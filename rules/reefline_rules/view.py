@@ -57,4 +57,4 @@ def makeup(transcript: Transcript, plan: Plan, options: Options) -> Makeup:
 
 
 def _name(entry: PlacedBlock) -> str:
-    return f"{_NAMES[entry.block.kind].format(entry.call.label)} (message {entry.at.message + 1})"
+    return f"{_NAMES[entry.block.kind].format(entry.call.public_label)} (message {entry.at.message + 1})"

@@ -5,30 +5,19 @@ import asyncio
 from typing import Any
 
 import mcp_types as types
-import msgspec
 from mcp.server.lowlevel import Server
 from mcp.server.stdio import stdio_server
 
 from reefline import __version__
 from reefline.cli.recall import Recaller, add_source, recaller
 from reefline.errors import ReeflineError
-from reefline.recall import Wanted
+from reefline.recall import TOOL_DESCRIPTION, TOOL_PARAMETERS, wanted_by_agent
 from reefline.settings.model import Settings
 
-# Every request of the agent carries this definition, so it is short.
 TOOL = types.Tool(
     name="recall",
-    description="Get back text that Reefline shortened or folded in this conversation, by the reef: id in its note.",
-    input_schema={
-        "type": "object",
-        "properties": {
-            "id": {"type": "string"},
-            "lines": {"type": "string", "description": "A range, such as 40-80"},
-            "search": {"type": "string", "description": "Plain words to find; covers all that a chapter cites"},
-            "page": {"type": "integer"},
-        },
-        "required": ["id"],
-    },
+    description=TOOL_DESCRIPTION,
+    input_schema=TOOL_PARAMETERS,
     annotations=types.ToolAnnotations(read_only_hint=True, idempotent_hint=True, open_world_hint=False),
 )
 
@@ -53,7 +42,7 @@ async def _serve(settings: Settings, url: str | None) -> None:
                 if call.name != TOOL.name:
                     raise ReeflineError(f"the only tool is {TOOL.name}")
                 return await _call(source, call.arguments or {})
-            except (ReeflineError, msgspec.ValidationError) as error:
+            except ReeflineError as error:
                 return types.CallToolResult(content=[_text(str(error))], is_error=True)
 
         server: Server[Any] = Server("reefline", version=__version__, on_list_tools=list_tools, on_call_tool=call_tool)
@@ -61,9 +50,7 @@ async def _serve(settings: Settings, url: str | None) -> None:
 
 
 async def _call(source: Recaller, arguments: dict[str, Any]) -> types.CallToolResult:
-    # Models fill unused fields with null, "" or 0, and mix up numbers and strings.
-    given = {name: str(value) if name != "page" else value for name, value in arguments.items() if value}
-    answer = await source(msgspec.convert({"page": 1} | given, Wanted, strict=False))
+    answer = await source(wanted_by_agent(arguments))
     images = [types.ImageContent(data=answer.image, mime_type=answer.image_type)] if answer.image else []
     return types.CallToolResult(content=[_text(answer.text), *images])
 

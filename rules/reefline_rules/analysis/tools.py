@@ -60,6 +60,7 @@ _PRINTS = re.compile(
 )
 _SEARCHES = re.compile(r"""(?:^|[;&"'`\n] ?)(?:rg|grep|git grep|find|ls|fd|tree) """)
 _FILE = re.compile(r"(?<![\w./-])[\w./-]{1,300}\.[A-Za-z]\w{0,5}(?![\w/(-])")
+_PLAIN_FILE = re.compile(r"(?!.*[A-Za-z\d]{24})[\w.-]{1,40}\.[A-Za-z]\w{0,5}")
 _LONGEST_PARSED = 2_000_000
 _COMMAND_READ = 600
 
@@ -82,6 +83,13 @@ class Call:
     @property
     def label(self) -> str:
         return f"{self.tool} {self.subject}".strip()
+
+    @property
+    def public_label(self) -> str:
+        """For the journal and the log, which must hold no secret from a call's arguments."""
+        about_files = self.act in (Act.READ, Act.WRITE, Act.EDIT) and self.paths
+        name = file_name(self.paths[0]) if about_files else ""
+        return f"{self.tool} {name}" if _PLAIN_FILE.fullmatch(name) else self.tool
 
 
 UNKNOWN_CALL = Call("a tool", Act.OTHER, (), "", b"")

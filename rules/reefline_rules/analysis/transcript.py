@@ -100,7 +100,7 @@ class Transcript:
 
     def text(self, entry: PlacedBlock) -> str:
         """The text that the entry's passages lie in."""
-        return self.read(entry).text if entry.block.kind is Kind.CALL else entry.block.text
+        return self.read(entry).text or entry.block.text
 
     def unit(self, entry: PlacedBlock) -> float:
         """Tokens in the budget's unit for each estimated token of this entry."""

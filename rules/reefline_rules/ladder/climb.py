@@ -12,6 +12,7 @@ from reefline_rules.ladder.filling import HORIZON, fill, work_since
 from reefline_rules.ladder.layout import Layout
 from reefline_rules.ladder.pins import NEWEST_MESSAGES, find_pins, stale_notices
 from reefline_rules.plan import Budget, Cut, Fold, Options, Plan, Relief, Rung
+from reefline_rules.ranking.runs import Ranking
 from reefline_rules.render import excerpts, markers
 from reefline_rules.render.index import Index
 
@@ -32,6 +33,7 @@ class Ladder:
         self.transcript, self.budget, self.options = transcript, budget, options
         self.layout = Layout(transcript, options, find_pins(transcript, options), stale_notices(transcript))
         self.horizon = transcript.horizon(HORIZON * budget.target)
+        self.ranking: Ranking | None = None
         self._warnings: list[str] = []
         self._stops: dict[str, str] = {}
         arrived = {cut.at for cut in previous.cuts if cut.reason == ARRIVAL} if previous else set()
@@ -42,6 +44,8 @@ class Ladder:
 
     def climb(self, verdicts: Mapping[PlacedBlock, float]) -> Relief:
         transcript, layout = self.transcript, self.layout
+        if self.budget.max_images is not None:
+            self._meet_image_count(self.budget.max_images)
         if self.budget.max_bytes is not None:
             self._meet_bytes(self.budget.max_bytes)
         if self._marked_size() > self.budget.target:
@@ -53,9 +57,9 @@ class Ladder:
         self._stops["facts"] = "no other result is superseded, resolved or repeated"
 
         least_index = round(transcript.cost(markers.note_opens(self.options))) + _LEAST_INDEX
-        floor = self._offload_old_media(layout.floor())
+        floor = layout.floor() if self.budget.keep_pins else self._offload_old_media(layout.floor())
         foldable = self._foldable_cost(least_index)
-        if floor + foldable > self.budget.limit:
+        if floor + foldable > self.budget.limit and not self.budget.keep_pins:
             self._warnings += last_resort.release(layout, floor + least_index, self.budget)
             floor = layout.floor()
         spare = self.budget.limit - floor
@@ -66,6 +70,11 @@ class Ladder:
 
     def _marked_size(self) -> int:
         return self.transcript.tokens - sum(e.block.tokens - self.layout.least(e) for e in self.layout.marked)
+
+    def _meet_image_count(self, most: int) -> None:
+        images = [e for e in self.transcript.entries if e.block.kind is Kind.MEDIA and not e.block.document]
+        if len(images) > most:
+            self.layout.marked.update(dict.fromkeys(images[: -max(1, int(most * _BYTES_TARGET))], "media"))
 
     def _meet_bytes(self, most: int) -> None:
         """Offload media, oldest first, and turn what the limit leaves for text into a limit on tokens."""
@@ -135,7 +144,7 @@ class Ladder:
         whole = [e for e in standing if e.block.kind in WORK and e not in in_place and e not in layout.marked]
         sources = sorted([*quotable, *in_place.values()], key=lambda source: source.entry.at)
         if left > 0:
-            fill(transcript, self.horizon, sources, whole, left, verdicts)
+            self.ranking = fill(transcript, self.horizon, sources, whole, left, verdicts)
 
         cuts = [layout.stub(entry) for entry in standing if entry in layout.marked]
         for entry, source in in_place.items():
@@ -161,7 +170,8 @@ class Ladder:
         places = {cut.at for cut in cuts}
         originals = [excerpts.original(entry, self.options) for entry in self.transcript.entries if entry.at in places]
         unique = {original.id: original for original in originals + (index.originals() if index else [])}
-        return Relief(Plan(tuple(cuts), tuple(folds)), tuple(unique.values()), tokens, steps, tuple(self._warnings))
+        plan = Plan(tuple(cuts), tuple(folds), len(self.transcript.messages))
+        return Relief(plan, tuple(unique.values()), tokens, steps, tuple(self._warnings))
 
 
 _RUNGS = {"media": "media", last_resort.REASON: "last resort"}

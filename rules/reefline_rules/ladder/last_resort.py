@@ -43,8 +43,9 @@ def release(layout: Layout, floor: int, budget: Budget) -> list[str]:
         if floor > (budget.limit if spared else goal) and savings[entry] > 0:
             cut(entry)
             floor -= savings[entry]
-            what = "an image or document" if entry.block.kind is Kind.MEDIA else f"the output of {entry.call.label}"
-            done.append((entry.block.tokens, what))
+            is_medium = entry.block.kind is Kind.MEDIA
+            what = "an image or document" if is_medium else f"the output of {entry.call.public_label}"
+            done.append((entry.block.tokens, f"{what} in message {entry.at.message + 1}"))
     for step in held:
         if floor > (budget.limit if step.end > newest else goal):
             floor -= (gain := layout.gain(step))

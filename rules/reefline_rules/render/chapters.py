@@ -16,6 +16,7 @@ from reefline_rules.render import excerpts, markers
 
 # Bounds depend only on the steps before them, so a finished chapter keeps its id from one relief to the next.
 _MOST_STEPS, _MOST_BYTES, _LEAST_BYTES = 24, 80_000, 8_000
+MOST_LISTED = 40  # chapters and volumes in an index
 _VOLUME = 8  # chapters in a volume, and volumes in a larger one
 _LISTED_FILES, _LISTED_CALLS = 5, 3
 _TOPIC_WORDS = 6

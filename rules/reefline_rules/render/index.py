@@ -11,9 +11,9 @@ from reefline_rules.conversation import Kind
 from reefline_rules.plan import Fold, Options, Original
 from reefline_rules.ranking.scores import Source
 from reefline_rules.render import excerpts, markers
-from reefline_rules.render.chapters import chapters
+from reefline_rules.render.chapters import MOST_LISTED, chapters
 
-_ENTRY_TOKENS, _MOST_ENTRIES = 90, 40
+_ENTRY_TOKENS = 90
 _VERBS = {Act.WRITE: "you wrote", Act.EDIT: "your edit of"}
 
 
@@ -34,7 +34,7 @@ class Index:
     ):
         """`gone` holds the user's blocks that leave too. The entries alone take about `size`."""
         self._transcript, self._steps, self._gone, self._options = transcript, steps, gone, options
-        most = max(1, min(_MOST_ENTRIES, int(size / _ENTRY_TOKENS)))
+        most = max(1, min(MOST_LISTED, int(size / _ENTRY_TOKENS)))
         folded = {step.number for step in steps}
         self._chapters = {}
         for chapter in chapters(transcript, steps[-1].number, options, most) if steps else ():
