@@ -28,7 +28,7 @@ class Shares(NamedTuple):
 
 DEFAULTS: dict[Preference, Shares] = {"cost": Shares(0.8, 0.3), "context": Shares(0.8, 11 / 16)}
 BELOW_COMPACTION = 0.85
-"""A client compacts by the last reported usage plus the reply and the newest results, so one step must fit above this."""
+"""A client compacts by the last usage plus the reply and the newest results, so one step must fit above this."""
 LEAST_SAVING = {"trigger": 0.25, "idle": 0.02, "compaction": 0.05}
 """What a relief must save while the request still fits. An expired cache costs nothing to break."""
 RETRY_GROWTH = 1.05

@@ -99,7 +99,7 @@ async def test_a_folder_meant_for_everyone_keeps_its_mode(embedded, folder):
 
 async def test_a_chapter_is_a_markdown_file_named_by_topic_until_it_is_pruned(embedded, folder, wait):
     await embedded.plans.put_plan("p", b"", [CHAPTER.id], [CHAPTER])
-    assert (folder / "chapters" / "fix-the-login-bug-認証-00ff.md").read_text() == CHAPTER.text
+    assert (folder / "chapters" / "00ff.md").read_text() == CHAPTER.text
     wait(10_000)
     await embedded.prune(5_000, 10**9)
     assert list((folder / "chapters").iterdir()) == []

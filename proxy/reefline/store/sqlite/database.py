@@ -30,7 +30,7 @@ def make_private(path: Path) -> None:
             path.chmod(stat.S_IMODE(mode) & ~0o077)
 
 
-class _Link:
+class _ThreadConnection:
     """A connection for one thread, opened when first needed, and again if its file was removed or replaced."""
 
     def __init__(self, path: Path, connect: Callable[[], Connection]) -> None:
@@ -64,9 +64,9 @@ class _Link:
 class Database:
     def __init__(self, path: Path, migrations: Sequence[str]) -> None:
         self._path, self._migrations = path.absolute(), migrations
-        self._writer = _Link(self._path, self._open), ThreadPoolExecutor(1, "reefline-write")
-        self._reader = _Link(self._path, self._open), ThreadPoolExecutor(1, "reefline-read")
-        self._inline = _Link(self._path, self._open_inline)
+        self._writer = _ThreadConnection(self._path, self._open), ThreadPoolExecutor(1, "reefline-write")
+        self._reader = _ThreadConnection(self._path, self._open), ThreadPoolExecutor(1, "reefline-read")
+        self._inline = _ThreadConnection(self._path, self._open_inline)
 
     async def write(self, work: Callable[[Connection], T], durable: bool = False) -> T:
         """Run one transaction. Every commit survives a killed process; a durable one survives a power cut too."""
@@ -107,8 +107,9 @@ class Database:
         self._inline.close()
         for link, thread in (self._reader, self._writer):
             await asyncio.get_running_loop().run_in_executor(thread, link.close)
+            thread.shutdown(wait=False)
 
-    async def _submit(self, link: _Link, thread: ThreadPoolExecutor, work: Callable[[Connection], T]) -> T:
+    async def _submit(self, link: _ThreadConnection, thread: ThreadPoolExecutor, work: Callable[[Connection], T]) -> T:
         try:
             return await asyncio.get_running_loop().run_in_executor(thread, link.run, work)
         except FAULTS as error:

@@ -37,7 +37,7 @@ _LISTED = "id IN (SELECT value FROM json_each(?))"
 
 
 def chapter_file(chapter: Archived) -> str:
-    """Named by its id alone: a title quotes the conversation, and file names are seen by more than the file's reader."""
+    """Named by its id alone, since a title quotes the conversation and could put a secret in a file's name."""
     return f"{re.sub(r'[^0-9a-z]', '', chapter.id.removeprefix('reef:'))}.md"
 
 
