@@ -14,7 +14,7 @@ from reefline.errors import ReeflineError
 from reefline.settings.model import Settings
 from reefline.tape import lines
 from reefline.tape.compare import Change, compare
-from reefline.tape.difference import parsed
+from reefline.tape.matching.difference import parsed
 from reefline.tape.reading import Recorded, Tape, load
 
 _HEADINGS = ("#", "Request", "Model", "Status", "Outcome", "Sent", "Received", "Forwarded", "Reply", "ms")

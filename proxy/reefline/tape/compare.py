@@ -8,9 +8,9 @@ import msgspec
 from msgspec import Struct
 
 from reefline.settings.model import Settings
-from reefline.tape.difference import Difference, first_difference
 from reefline.tape.lines import Reply
-from reefline.tape.matching import Index, index_of
+from reefline.tape.matching.difference import Difference, first_difference
+from reefline.tape.matching.index import Index, index_of
 from reefline.tape.reading import Recorded, Tape
 
 # Fields of a reply that differ between two answers that say the same.

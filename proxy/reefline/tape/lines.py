@@ -48,6 +48,7 @@ class RecordedSettings(Struct, frozen=True):
     prefer: Preference = "auto"
     compacts_at: float | None = None
     output_patterns: tuple[str, ...] = ()
+    recall_command: str | None = None
 
 
 class Body(Struct, omit_defaults=True):

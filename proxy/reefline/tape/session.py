@@ -9,10 +9,10 @@ from reefline.settings.model import Settings
 from reefline.store.base import Store
 from reefline.tape import file
 from reefline.tape.file import TapeError, TapeFile
-from reefline.tape.player import Player
 from reefline.tape.reading import Tape, load
 from reefline.tape.recorded_settings import for_replay, recording_of
-from reefline.tape.recorder import Recorder
+from reefline.tape.recording.recorder import Recorder
+from reefline.tape.replay.player import Player
 from reefline.transport.types import Client, Request
 from reefline.transport.upstream import Upstream
 from reefline.wire.tokens import TokenizerLoader

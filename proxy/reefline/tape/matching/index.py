@@ -10,9 +10,9 @@ from operator import ne
 
 from reefline.settings.model import Settings
 from reefline.tape.bodies import Parts
-from reefline.tape.difference import ABSENT, Difference, first_difference
 from reefline.tape.lines import NO_LINK, Recording
-from reefline.tape.normal import Normaliser, Shape
+from reefline.tape.matching.difference import ABSENT, Difference, first_difference
+from reefline.tape.matching.normal import Normaliser, Shape
 from reefline.tape.privacy import TEXT_MASK, WORD_MASK
 from reefline.tape.reading import Recorded, Tape
 

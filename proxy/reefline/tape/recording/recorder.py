@@ -18,8 +18,8 @@ from reefline.store.base import Archived, Store
 from reefline.tape import lines
 from reefline.tape.file import TapeFile
 from reefline.tape.privacy import Scrubber
-from reefline.tape.stores import Watched
-from reefline.tape.writer import CapturedReply, Writer
+from reefline.tape.recording.watched_plans import Watched
+from reefline.tape.recording.writer import CapturedReply, Writer
 from reefline.transport.types import Client, Head, ReplayHook, Reply, Request, Send, UpstreamError
 from reefline.wire.compression import readable_offer
 from reefline.wire.tokens import BYTES, Tokenizer, TokenizerLoader

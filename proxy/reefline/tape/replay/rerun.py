@@ -20,13 +20,13 @@ from reefline.sizing.pressure import Scale
 from reefline.sizing.windows import Window, Windows
 from reefline.store.base import Store
 from reefline.tape import lines
-from reefline.tape.difference import between_bodies
+from reefline.tape.matching.difference import between_bodies
 from reefline.tape.offline import Canned, Sink
 from reefline.tape.privacy import TEXT_MASK, WORD_MASK
 from reefline.tape.reading import Recorded, Run
 from reefline.tape.recorded_settings import as_recorded, for_replay
-from reefline.tape.stores import Sandboxed
-from reefline.tape.writer import count_key
+from reefline.tape.recording.writer import count_key
+from reefline.tape.replay.sandbox import Sandboxed
 from reefline.transport.types import Answer, Head, ReplayHook, Reply, Request, UpstreamError
 from reefline.wire.tokens import BYTES, Tokenizer, TokenizerLoader
 

@@ -13,10 +13,10 @@ from reefline.pipeline import error_replies
 from reefline.settings.model import Settings
 from reefline.store.base import Store
 from reefline.tape.bodies import Parts, plain, split
-from reefline.tape.matching import Matcher
+from reefline.tape.matching.index import Matcher
 from reefline.tape.privacy import Scrubber
 from reefline.tape.reading import Recorded, Run, Tape
-from reefline.tape.rerun import ReplayPipeline, chunks_of, head_of
+from reefline.tape.replay.rerun import ReplayPipeline, chunks_of, head_of
 from reefline.transport.types import Client, Request, give, record_of
 from reefline.wire.dialects import endpoint_of
 

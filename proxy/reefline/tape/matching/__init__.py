@@ -1,0 +1,1 @@
+"""Decides whether a request is one that a tape holds."""

@@ -1,0 +1,1 @@
+"""Writes what goes through the pipeline to a tape."""
