@@ -18,7 +18,8 @@ with reefline.Proxy() as proxy:
     client = anthropic.Anthropic(base_url=proxy.anthropic_url)
     runner = client.beta.messages.tool_runner(
         model="claude-sonnet-4-6",
-        max_tokens=1024,
+        max_tokens=2048,
+        thinking={"type": "adaptive"},
         tools=[anthropic.beta_tool(read_file), anthropic.beta_tool(proxy.recall)],
         messages=[{"role": "user", "content": sys.argv[1]}],
         thread=False,  # with a thread, Anthropic holds the history and Reefline cannot shorten it
