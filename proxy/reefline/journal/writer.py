@@ -4,8 +4,6 @@ import asyncio
 import logging
 from collections import deque
 
-from msgspec import Struct
-
 from reefline.errors import StoreError
 from reefline.formats.record import Record
 from reefline.journal.metrics import Metrics
@@ -18,18 +16,6 @@ _RETRY_S = 1.0
 _MOST_WAITING = 20_000
 
 
-class Totals(Struct):
-    """Since this process started."""
-
-    requests: int = 0
-    reliefs: int = 0
-    overflows: int = 0
-    refusals: int = 0
-    failures: int = 0
-    tokens_in: int = 0
-    tokens_out: int = 0
-
-
 class Journal:
     def __init__(self, store: Store) -> None:
         self._store = store
@@ -37,18 +23,9 @@ class Journal:
         self._writer: asyncio.Task[None] | None = None
         self._writing = asyncio.Lock()
         self._failing = False
-        self.totals, self.metrics = Totals(), Metrics()
+        self.metrics = Metrics()
 
     def add(self, record: Record) -> None:
-        totals = self.totals
-        totals.requests += 1
-        totals.reliefs += record.outcome == "relieved"
-        totals.refusals += record.outcome == "refused"
-        totals.failures += record.outcome == "failed"
-        totals.overflows += record.overflows
-        if not record.counting and record.outcome != "refused":
-            totals.tokens_in += record.tokens_in
-            totals.tokens_out += record.tokens_out
         self.metrics.observe(record)
         self._waiting.append(record)
         self._writer = self._writer or asyncio.create_task(self._write())
