@@ -12,12 +12,14 @@ from typing import get_args
 import msgspec
 from rich.cells import cell_len
 
-from reefline.cli.filters import add_filters, query_of
+from reefline.cli.filters import add_filters, count, query_of
 from reefline.cli.options import add_json, add_settings
 from reefline.cli.tables import cell, percent
 from reefline.formats.record import Outcome, Record
+from reefline.journal import explain
 from reefline.settings.model import Settings
 from reefline.store import Query, Store, opened
+from reefline.store.counters import is_held
 
 SHOWN = 40
 POLL_S = 0.25
@@ -28,19 +30,13 @@ Printer = Callable[[Sequence[Record]], None]
 
 def configure(parser: argparse.ArgumentParser) -> None:
     about = f"Only the newest N; by default {SHOWN}, or all with --json, --since or --until"
-    parser.add_argument("-n", "--last", type=_count, metavar="N", help=about)
+    parser.add_argument("-n", "--last", type=count, metavar="N", help=about)
     parser.add_argument("-f", "--follow", action="store_true", help="Go on printing requests as they end")
     add_filters(parser)
     parser.add_argument("--outcome", action="append", choices=get_args(Outcome), help="Only these; may be repeated")
     parser.add_argument("--caller", metavar="NAME", help="Only this caller")
     add_json(parser)
     add_settings(parser)
-
-
-def _count(text: str) -> int:
-    if not text.isdecimal():
-        raise argparse.ArgumentTypeError(f"must be a count, not {text!r}")
-    return int(text)
 
 
 def run(arguments: argparse.Namespace, settings: Settings) -> int:
@@ -117,8 +113,15 @@ def _line(cells: Sequence[str]) -> str:
 
 def _outcome(record: Record) -> str:
     reasons = Counter(edit.reason for edit in record.edits)
+    would_be = record.shadow and record.outcome in ("relieved", "planned", "refused") and not is_held(record)
     parts = [
-        record.outcome + (f" ({record.reason})" if record.reason else ""),
+        ("would be " if would_be else "") + record.outcome + (f" ({record.reason})" if record.reason else ""),
+        record.outcome in ("relieved", "declined") and record.trigger and f"trigger {explain.trigger(record)}",
+        record.outcome != "refused" and explain.error(record),
+        record.client_compacted and "the client compacted",
+        record.output_lowered_to and f"output limit lowered to {record.output_lowered_to:,}",
+        record.truncated and "truncated by the server",
+        record.fault and f"fault in {record.fault}",
         record.outcome == "passed" and f"{record.method} {record.path}",
         record.shadow and "shadow",
         record.counting and "count only",

@@ -6,6 +6,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from reefline._util.figures import dollars as dollars
 from reefline._util.terminal import printable
 
 
@@ -27,12 +28,6 @@ def table(rows: Iterable[Sequence[object]], right: Collection[int] = (), indent:
 
 def percent(ratio: float | None) -> str:
     return "-" if ratio is None else f"{ratio:.0%}"
-
-
-def dollars(amount: float | None) -> str:
-    if amount is None:
-        return "-"
-    return f"{'-' if amount < 0 else ''}${abs(amount):,.{4 if 0 < abs(amount) < 0.1 else 2}f}"
 
 
 def size(count: float) -> str:

@@ -8,41 +8,18 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
-from reefline.journal.prices import price
+from reefline._util.figures import counted
+from reefline.journal.summary import Summary, of_conversation, priced, ratio, summarise
 from reefline.store import Query, Store
-from reefline.store.counters import Tally, labelled
+from reefline.store.baseline import SUMMARY_TOKENS
+from reefline.store.counters import Tally, add, labelled
 from reefline.store.rollups import SLOT, Cohort, Line, Period, Rollups, total
 
 MIN_CONVERSATIONS = 10
 MIN_REQUESTS = 100
 CONVERSATION_ROWS = 20
-NANO = 10**9  # tallies hold whole numbers, so money goes in as billionths of a dollar
-
-# The counters that a summary reads, each with the one that stands for it when a request was sent as it came.
-_AS_RECEIVED = {"tokens_out": "tokens_in", "bytes_out": "bytes_in", "usd:with": "usd:without"}
-_PLAIN = ("conversations", "requests", "errors", "input", "cached", "priced", "usd:broken", *_AS_RECEIVED.values())
-_FIGURES = {name: name for name in _PLAIN} | _AS_RECEIVED
 
 By = Literal["model", "day", "conversation"]
-
-
-class Summary(Struct):
-    """Some requests in total. Money is an estimate in US dollars, and None where nothing could be priced."""
-
-    name: str
-    conversations: int
-    requests: int
-    tokens_received: int
-    tokens_saved: int
-    bytes_received: int
-    bytes_saved: int
-    cost: float | None
-    cost_without: float | None
-    cache_broken: float | None
-    money_saved: float | None  # net of `cache_broken`; it may be negative
-    cost_per_request: float | None
-    cached_share: float | None
-    error_share: float | None
 
 
 class Reason(Struct):
@@ -76,12 +53,14 @@ class Report(Struct, kw_only=True):
     judge: Tally
     edits: list[Reason]
     overflows: Tally
+    events: Tally
     cache_misses: Tally
     thinking_dropped: Tally
     comparisons: list[Comparison]
     subagents: Summary
     subagent_token_share: float | None
     caveats: list[str]
+    conversation: Summary | None  # the whole of the one that was asked for
 
 
 class _Dated(NamedTuple):
@@ -89,43 +68,64 @@ class _Dated(NamedTuple):
     line: Line
 
 
-async def build(store: Store, query: Query, by: By = "model", split: float | None = None) -> Report:
+async def build(
+    store: Store, query: Query, by: By = "model", split: float | None = None, rows: int = CONVERSATION_ROWS
+) -> Report:
     dated = await _read(store, query)
     lines = _of(dated)
     real, shadow = ([line for line in lines if line.source.shadow is mode] for mode in (False, True))
-    tally = total(lines)
+    tally = _happened(real, shadow)
     relieved, unrelieved = (
-        _summary("relieved", _of(dated, "relieved")),
-        _summary("unrelieved", _of(dated, "unrelieved")),
+        summarise("relieved", _of(dated, "relieved")),
+        summarise("unrelieved", _of(dated, "unrelieved")),
     )
     comparisons = [_compare("Relieved beside unrelieved conversations", relieved, unrelieved)]
     if split is not None:
-        before = _summary("before", _of(await _read(store, query._replace(until=min(split, query.until)))))
-        after = _summary("after", _of(await _read(store, query._replace(since=max(split, query.since)))))
+        before = summarise("before", await lines_in(store, query._replace(until=min(split, query.until))))
+        after = summarise("after", await lines_in(store, query._replace(since=max(split, query.since))))
         date = time.strftime("%Y-%m-%d %H:%M", time.localtime(split))
         comparisons.append(_compare(f"After beside before {date}", after, before))
-    subagents = _summary("sub-agents", [line for line in lines if line.source.subagent])
+    subagents = summarise("sub-agents", [line for line in lines if line.source.subagent])
     outcomes = labelled(tally, "outcome")
+    asked = await store.journal.conversations(Query(conversation=query.conversation), 1) if query.conversation else []
     return Report(
         since=query.since or None,
         until=None if math.isinf(query.until) else query.until,
-        total=_summary("total", real),
-        shadow=_summary("shadow", shadow, would_have=True) if shadow else None,
+        total=summarise("total", real),
+        shadow=summarise("shadow", shadow, would_have=True) if shadow else None,
         by=by,
-        rows=await _rows(store, query, by, dated),
+        rows=await _rows(store, query, by, dated, rows),
         state=_state(tally, total(real)),
         outcomes=outcomes,
         reasons={outcome: found for outcome in outcomes if (found := labelled(tally, f"reason:{outcome}"))},
         judge=labelled(tally, "judge"),
         edits=_edits(tally),
-        overflows={"recovered": tally.get("recovered", 0), "refused": tally.get("outcome:refused", 0)},
+        overflows={
+            "recovered": tally.get("recovered", 0),
+            "refused": tally.get("outcome:refused", 0) + tally.get("shadow_refused", 0),
+            "held_history": sum(tally.get(f"reason:{name}:held-history", 0) for name in ("refused", "would-refuse")),
+        },
+        events={name: tally.get(name, 0) for name in ("client_compacted", "fault", "output_lowered_to", "truncated")},
         cache_misses={"edit": 0, "expiry": 0, "other": 0} | labelled(tally, "miss"),
         thinking_dropped={"requests": tally.get("thinking_requests", 0), "blocks": tally.get("thinking_blocks", 0)},
         comparisons=comparisons,
         subagents=subagents,
-        subagent_token_share=_ratio(subagents.tokens_received, tally.get("tokens_in", 0)),
-        caveats=_caveats(tally),
+        subagent_token_share=ratio(subagents.tokens_received, tally.get("tokens_in", 0)),
+        caveats=caveats(lines),
+        conversation=of_conversation(asked[0]) if asked else None,
     )
+
+
+async def lines_in(store: Store, query: Query) -> list[Line]:
+    """The priced totals of some requests."""
+    return _of(await _read(store, query))
+
+
+def _happened(real: Sequence[Line], shadow: Sequence[Line]) -> Tally:
+    """A refusal in shadow mode never reached the client, so it goes under another name."""
+    tally = total(real)
+    add(tally, {name.replace(":refused", ":would-refuse"): count for name, count in total(shadow).items()})
+    return tally
 
 
 async def _read(store: Store, query: Query) -> list[_Dated]:
@@ -138,69 +138,26 @@ async def _read(store: Store, query: Query) -> list[_Dated]:
             rollups.add_records(page)
         periods = (period for period in rollups.periods.values() if period.span == SLOT)
     return [
-        _Dated(period.start, _priced(line, period.start))
+        _Dated(period.start, priced(line, period.start))
         for period in periods
         for line in period.lines
         if query.model in (None, line.source.model)
     ]
 
 
-def _priced(line: Line, moment: float) -> Line:
-    if metered := line.tally.get("metered"):
-        if dollars := price(line.tally, line.source.route, line.source.model, moment):
-            line.tally |= {f"usd:{account}": round(amount * NANO) for account, amount in dollars.items()}
-            line.tally["priced"] = metered
-        else:
-            line.tally[f"unpriced:{line.source.model}"] = metered
-    return line
-
-
 def _of(dated: Iterable[_Dated], cohort: Cohort = "all") -> list[Line]:
     return [each.line for each in dated if each.line.cohort == cohort]
 
 
-def _ratio(part: float, whole: float) -> float | None:
-    return part / whole if whole else None
-
-
-def _summary(name: str, lines: Sequence[Line], would_have: bool = False) -> Summary:
-    """Shadow requests were billed as they came and saved nothing, except in the summary of what they would have."""
-    tally: defaultdict[str, int] = defaultdict(int)
-    for line in lines:
-        for figure, as_received in _FIGURES.items():
-            tally[figure] += line.tally.get(as_received if line.source.shadow and not would_have else figure, 0)
-
-    def dollars(amount: float) -> float | None:
-        return amount / NANO if tally["priced"] else None
-
-    return Summary(
-        name=name,
-        conversations=tally["conversations"],
-        requests=tally["requests"],
-        tokens_received=tally["tokens_in"],
-        tokens_saved=tally["tokens_in"] - tally["tokens_out"],
-        bytes_received=tally["bytes_in"],
-        bytes_saved=tally["bytes_in"] - tally["bytes_out"],
-        cost=dollars(tally["usd:with"]),
-        cost_without=dollars(tally["usd:without"]),
-        cache_broken=dollars(tally["usd:broken"]),
-        money_saved=dollars(tally["usd:without"] - tally["usd:with"]),
-        cost_per_request=dollars(tally["usd:with"] / max(tally["priced"], 1)),
-        cached_share=_ratio(tally["cached"], tally["input"]),
-        error_share=_ratio(tally["errors"], tally["requests"]),
-    )
-
-
-async def _rows(store: Store, query: Query, by: By, dated: Sequence[_Dated]) -> list[Summary]:
+async def _rows(store: Store, query: Query, by: By, dated: Sequence[_Dated], most: int) -> list[Summary]:
     if by == "conversation" and query.conversation is None:
-        recent = await store.journal.conversations(query, CONVERSATION_ROWS)
-        return [_summary(each.id, [_priced(line, each.last) for line in each.lines]) for each in recent]
+        return [of_conversation(each) for each in await store.journal.conversations(query, most)]
     groups = defaultdict(list)
     for start, line in dated:
         if line.cohort == "all" and line.tally.get("requests"):
             day = time.strftime("%Y-%m-%d", time.gmtime(start))
             groups[{"day": day, "model": line.source.model, "conversation": query.conversation}[by]].append(line)
-    rows = [_summary(name or "(none)", lines) for name, lines in groups.items()]
+    rows = [summarise(name or "(none)", lines) for name, lines in groups.items()]
     return sorted(rows, key=lambda row: row.name if by == "day" else -row.tokens_received)
 
 
@@ -230,6 +187,7 @@ def _state(tally: Tally, real: Tally) -> str:
         "were over the trigger, but relief was declined": tally.get("outcome:declined", 0),
         "were not histories that Reefline can edit": tally.get("outcome:passed", 0),
         "were refused": tally.get("outcome:refused", 0),
+        "ran in shadow mode, and could not have been made to fit": tally.get("outcome:would-refuse", 0),
         "met a failure in Reefline": tally.get("outcome:failed", 0),
     }
     why = "; ".join(f"{count:,} {cause}" for cause, count in causes.items() if count)
@@ -245,16 +203,30 @@ def _compare(name: str, first: Summary, second: Summary) -> Comparison:
     return Comparison(name, (first, second), f"{first.name} had {' and '.join(findings)}")
 
 
-def _caveats(tally: Tally) -> list[str]:
-    caveats = ["Money is an estimate at list prices, from the usage that providers reported."]
+def caveats(lines: Sequence[Line]) -> list[str]:
+    """What the money leaves out, and what it assumes."""
+    tally, real = total(lines), total(line for line in lines if not line.source.shadow)
+    said = ["Money is an estimate at list prices, from the usage that providers reported."]
     if unmetered := tally.get("served", 0) - tally.get("metered", 0):
-        caveats.append(f"{unmetered:,} replies reported no usage, and are left out of the money.")
+        said.append(f"Left out of the money, since the reply reported no usage: {counted(unmetered, 'request')}.")
     if unpriced := labelled(tally, "unpriced"):
         models = ", ".join(name or "(none)" for name in list(unpriced)[:5])
-        caveats.append(f"{sum(unpriced.values()):,} requests are left out of the money for want of a price: {models}.")
-    if beyond := tally.get("beyond_window"):
-        caveats.append(
-            f"{beyond:,} requests would not have fitted as they came. The money compares each with a full window, "
-            "not with what the client might have done instead, such as compacting."
+        said.append(
+            f"Left out of the money, for want of a price: {counted(sum(unpriced.values()), 'request')} ({models})."
         )
-    return caveats
+    if real.get("client_compacts") and _shortened(real):
+        said.append(
+            f"The client's own compaction is a model: at its limit the client pays for a summary of {SUMMARY_TOKENS:,} "
+            "tokens, goes on from a quarter of that limit, and does the same work. What a summary loses is not priced."
+        )
+    if beyond := real.get("beyond_window"):
+        said.append(
+            f"{counted(beyond, 'request')} would not have fitted without Reefline. A refusal stops the work and costs "
+            "nothing, so each is priced as if it had been served with a full window and a cache that never broke."
+        )
+    if any(line.source.shadow for line in lines):
+        said.append(
+            "In shadow mode, the other side is what was really billed. Where the client compacted, both sides go on "
+            "from its summary, which flatters Reefline: it would have kept more."
+        )
+    return said

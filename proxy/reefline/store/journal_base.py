@@ -191,12 +191,16 @@ class Journal(ABC):
 
     async def conversations(self, query: Query, limit: int) -> list[Conversation]:
         await self._roll_up()
+        if query.conversation is not None and query.caller is not None:
+            return decoded(
+                Conversation, await self._rollups([(CONVERSATIONS, _name(query.caller, query.conversation))])
+            )
         found: list[Conversation] = []
         part = range(limit)
         while len(found) < limit and (
             page := await self._rollups_between(CONVERSATIONS, query.caller, query.since, min(query.until, FAR), part)
         ):
-            found += [each for each in decoded(Conversation, page) if query.model in (None, each.model)]
+            found += [each for each in decoded(Conversation, page) if _is_listed(each, query)]
             part = range(part.stop, part.stop + PAGE)
         return found[:limit]
 
@@ -214,6 +218,12 @@ class Journal(ABC):
             for period in decoded(Period, await self._rollups(list(names))):
                 rollups.periods[Slot(period.span, period.start)] = period
             await self._save_rollups(await asyncio.to_thread(_updated, rollups, records), rolled_up, through)
+
+
+def _is_listed(conversation: Conversation, query: Query) -> bool:
+    """Older stores hold conversations that only ever counted tokens."""
+    wanted = query.model in (None, conversation.model) and query.conversation in (None, conversation.id)
+    return wanted and any(line.tally.get("requests") for line in conversation.lines)
 
 
 def _name(caller: str, conversation: str) -> str:

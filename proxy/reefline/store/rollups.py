@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 from msgspec import Struct, field
 
 from reefline.formats.record import Record
-from reefline.store.counters import Previous, Tally, add, count
+from reefline.store.counters import SHORTENED, Previous, Tally, add, count
 
 SLOT = 300
 SPANS = (86_400, 3_600, SLOT)
@@ -42,6 +42,9 @@ class Conversation(Struct):
     last: float = 0.0
     model: str = ""
     subagent: bool = False
+    agent: str = ""
+    project: str = ""
+    session: str = ""
     tokens_in: int = 0  # these three are of its newest request
     tokens_out: int = 0
     usable: int | None = None
@@ -91,8 +94,9 @@ class Rollups:
         groups: dict[tuple[str, str, int, Source], defaultdict[str, int]] = defaultdict(lambda: defaultdict(int))
         for record in records:
             source = Source(record.route, record.model, record.subagent, record.shadow)
-            tally = groups[record.caller, record.conversation, int(record.time // SLOT), source]
-            count(tally, record, self._conversation_of(record, tally).previous if record.conversation else Previous())
+            name = "" if record.counting else record.conversation
+            tally = groups[record.caller, name, int(record.time // SLOT), source]
+            count(tally, record, self._conversation_of(record, tally).previous if name else Previous())
         pending: dict[tuple[int, Cohort, Source], Tally] = defaultdict(dict)
         for (caller, name, slot, source), tally in groups.items():
             add(pending[slot, "all", source], tally)
@@ -107,11 +111,13 @@ class Rollups:
         if not (conversation := self.conversations.get(key)):
             conversation = self.conversations[key] = Conversation(record.conversation, record.caller, record.time)
             tally["conversations"] += 1
-        if record.time >= conversation.last and not (record.counting and conversation.last):
+        if record.time >= conversation.last:
             conversation.last, conversation.model, conversation.subagent = record.time, record.model, record.subagent
             conversation.tokens_in, conversation.tokens_out = record.tokens_in, record.tokens_out
             conversation.usable = record.usable
-        if conversation.cohort == "unrelieved" and record.outcome in ("relieved", "planned") and not record.shadow:
+        for name in ("agent", "project", "session"):
+            setattr(conversation, name, getattr(record, name) or getattr(conversation, name))
+        if conversation.cohort == "unrelieved" and record.outcome in SHORTENED and not record.shadow:
             conversation.cohort = "relieved"
             for line in conversation.lines:
                 self._add_to_periods(conversation.first, "unrelieved", line.source, line.tally, -1)
