@@ -81,6 +81,10 @@ class SplitText:
     """A call's unescaped text. Other blocks hold their own."""
 
     @property
+    def count(self) -> int:
+        return len(self.passages)
+
+    @property
     def weight(self) -> int:
         """Roughly the bytes that this takes in memory."""
         return 700 + 260 * len(self.passages) + 70 * len(self.lines) + 130 * len(self.names) + len(self.text)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from itertools import groupby
 from operator import add
 from typing import Any, NamedTuple
 
@@ -38,6 +39,20 @@ def _padded(table: Mapping[str, tuple[float, ...]]) -> dict[str, tuple[float, ..
 _LINES, _NAMES = _padded(weights.LINES), _padded(weights.NAMES)
 
 
+class Stretch(NamedTuple):
+    """Passages in a row that are all kept, or all omitted."""
+
+    kept: bool
+    start: int
+    end: int
+    first_line: int
+    last_line: int
+    tokens: float
+    """By the estimate, before `Source.unit`."""
+    names: list[str]
+    """The listed names that stand in it."""
+
+
 @dataclass(slots=True, eq=False)
 class Source:
     """A block whose passages compete for room."""
@@ -52,6 +67,18 @@ class Source:
     """Names from its omitted passages that are mentioned all the same."""
     per_line: list[float] = field(default_factory=list)
     per_token: list[float] = field(default_factory=list)
+
+    def stretches(self) -> list[Stretch]:
+        """The whole text, in order."""
+        split, found = self.split, []
+        for kept, run in groupby(range(split.count), self.kept.__contains__):
+            first, *_, last = [*run] * 2
+            passages = split.passages[first : last + 1]
+            high = split.line_count if last + 1 == split.count else split.passages[last + 1].line - 1
+            names = [name for name in self.listed if first <= split.names[name].passage <= last]
+            tokens = sum(passage.tokens for passage in passages)
+            found.append(Stretch(kept, passages[0].start, passages[-1].end, passages[0].line, high, tokens, names))
+        return found
 
 
 class Name(NamedTuple):
