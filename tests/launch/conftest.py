@@ -1,9 +1,14 @@
 import asyncio
+import json
 import os
 import sys
 from asyncio.subprocess import PIPE
 
 import pytest
+
+from reefline.launch import client_for
+from reefline.launch.client import Command
+from reefline.launch.clients import claude, codex, gemini, qwen
 
 
 class Machine:
@@ -36,3 +41,26 @@ class Machine:
 @pytest.fixture
 def machine(tmp_path):
     return Machine(tmp_path)
+
+
+@pytest.fixture(params=["clean", "from Windows"])
+def save(request):
+    def write(path, content):
+        text = content if isinstance(content, str) else json.dumps(content, indent=1)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes((f"{text}\n" if request.param == "clean" else "\ufeff" + text.replace("\n", "\r\n")).encode())
+
+    return write
+
+
+@pytest.fixture
+def client(machine, monkeypatch):
+    monkeypatch.setattr(codex, "SYSTEM_CONFIG", machine.home / "system.toml")
+    monkeypatch.setattr(claude, "MANAGED_SETTINGS", machine.home / "managed.json")
+    monkeypatch.setattr(gemini, "SYSTEM_FOLDER", machine.home / "system")
+    monkeypatch.setattr(qwen, "SYSTEM_FOLDER", machine.home / "system")
+
+    def make(program, *arguments, **variables):
+        return client_for(Command(str(program), arguments, machine.environ | variables, machine.work))
+
+    return make

@@ -2,54 +2,19 @@
 
 import json
 import sys
-from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
 from multidict import CIMultiDict
 
 from reefline.errors import SettingsError
-from reefline.launch import client_for
-from reefline.launch.client import Base, Command, Wiring
-from reefline.launch.clients import codex
+from reefline.launch.client import Base
 from reefline.launch.routing import refuse_redirection, routed
-from reefline.launch.session import recall_command
+from reefline.launch.session import recall_server
 from reefline.settings.model import NamedRoute, Settings
 from reefline.settings.sources import load
 from reefline.transport.routes import Router
-
-GATEWAY, OTHER, LOCAL = "https://gateway.example/llm", "https://other.example", "http://127.0.0.1:9000"
-RECALL = ['/an odd "path"/python', "-m", "reefline", "mcp"]
-
-
-@pytest.fixture(params=["clean", "from Windows"])
-def save(request):
-    def write(path, content):
-        text = content if isinstance(content, str) else json.dumps(content, indent=1)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes((f"{text}\n" if request.param == "clean" else "\ufeff" + text.replace("\n", "\r\n")).encode())
-
-    return write
-
-
-@pytest.fixture
-def client(machine, monkeypatch):
-    monkeypatch.setattr(codex, "SYSTEM_CONFIG", machine.home / "system.toml")
-
-    def make(program, *arguments, **variables):
-        return client_for(Command(str(program), arguments, machine.environ | variables, machine.work))
-
-    return make
-
-
-def urls(client):
-    return {name: base.url for name, base in client.bases().items()}
-
-
-@contextmanager
-def wired(client, scratch):
-    with client.wired(Wiring({name: f"http://proxy/{name}" for name in client.bases()}, RECALL, scratch)) as command:
-        yield command
+from tests.launch.wiring import GATEWAY, LOCAL, OTHER, RECALL, program_that_prints, urls, wired
 
 
 def destination(settings, bases, provider, path, **headers):
@@ -126,7 +91,7 @@ def test_a_found_configuration_cannot_redirect(machine, save, monkeypatch, line)
 
 
 def test_no_secret_is_on_the_recall_servers_command_line(tmp_path):
-    words = recall_command(Settings(store="redis://:hunter2@localhost", state_dir="state"), tmp_path)
+    words = recall_server(Settings(store="redis://:hunter2@localhost", state_dir="state"), tmp_path)
     assert words[0] == sys.executable and str(Path("state").absolute()) in words and "hunter2" not in str(words)
     assert "hunter2" in Path(words[-1]).read_text()
 
@@ -157,7 +122,7 @@ def test_claude_takes_its_url_from_the_strongest_source(client, machine, save):
 def test_a_projects_url_is_neither_ignored_nor_trusted(client, machine, save, program, name, content, variable):
     save(machine.work / name, content % (variable, GATEWAY))
     with pytest.raises(SettingsError, match=variable):
-        client(program).bases()
+        urls(client(program))
     assert GATEWAY in urls(client(program, **{variable: GATEWAY})).values()
 
 
@@ -214,9 +179,7 @@ def test_opencode_has_only_the_providers_that_are_set_up_redirected(client, mach
         "amazon-bedrock": {"options": {"baseURL": OTHER}},
         "openrouter": {},
     }
-    program = tmp_path / "opencode"
-    program.write_text(f"#!/bin/sh\necho '{json.dumps({'provider': providers})}'\n")
-    program.chmod(0o700)
+    program = program_that_prints(tmp_path / "opencode", {"debug": {"provider": providers}})
     content = '{"permission": "ask", /* mine */ "provider": {"mine": {"name": "a // b",},},}'
     opencode = client(program, ANTHROPIC_API_KEY="k", OPENCODE_CONFIG_CONTENT=content)
     assert urls(opencode) == {"mine": GATEWAY, "anthropic": None}
@@ -246,8 +209,90 @@ def test_gemini_keeps_its_settings_and_sessions(client, machine, save, tmp_path)
 
 
 def test_a_frameworks_variable_counts_as_the_users_url(client, tmp_path):
-    program = client("aider", OPENAI_API_BASE=GATEWAY, ANTHROPIC_BASE_URL=LOCAL, ANTHROPIC_API_BASE=OTHER)
+    program = client("python", OPENAI_API_BASE=GATEWAY, ANTHROPIC_BASE_URL=LOCAL, ANTHROPIC_API_BASE=OTHER)
     assert urls(program) == {"anthropic": LOCAL, "openai": GATEWAY, "gemini": None}
     with wired(program, tmp_path) as command:
         assert command.environ["OPENAI_API_BASE"] == command.environ["OPENAI_BASE_URL"] == "http://proxy/openai"
         assert command.environ["ANTHROPIC_API_BASE"] == OTHER
+
+
+def test_ollama_keeps_its_own_address_whatever_the_upstream(client):
+    for host, url in {
+        "": "http://127.0.0.1:11434",
+        "gpu": "http://gpu:11434",
+        "0.0.0.0:80": "http://0.0.0.0:80",
+    }.items():
+        bases = client("python", OLLAMA_HOST=host).bases()
+        told = Settings(upstream=OTHER, explicit=frozenset({"upstream"}))
+        assert destination(told, bases, "ollama", "/api/chat") == f"{url}/api/chat"
+
+
+def test_pi_has_each_address_of_each_provider_redirected(client, machine, save, tmp_path):
+    rows = [
+        ("anthropic", "anthropic-messages", "https://api.anthropic.com"),
+        ("openai", "openai-responses", "https://api.openai.com/v1"),
+        ("both", "anthropic-messages", GATEWAY),
+        ("both", "openai-completions", f"{GATEWAY}/v1"),
+        ("amazon-bedrock", "bedrock-converse-stream", OTHER),
+    ]
+    models = [{"id": api, "provider": provider, "api": api, "baseUrl": url} for provider, api, url in rows]
+    program = program_that_prints(tmp_path / "pi", {"--mode": {"data": {"models": models}}})
+    assert urls(client(program)) == {"anthropic": None, "openai": None, "both": GATEWAY, "both-": f"{GATEWAY}/v1"}
+    with wired(client(program, "-p", "hello"), tmp_path) as command:
+        extension = Path(command.arguments[1]).read_text()
+    assert command.arguments[2:] == ["-p", "hello"] and GATEWAY not in extension and "bedrock" not in extension
+    assert all(f'"http://proxy/{name}"' in extension for name in ("anthropic", "openai", "both", "both-"))
+    save(machine.home / ".pi/agent/auth.json", {"openai": {"type": "oauth"}})
+    assert "openai" not in urls(client(program))
+
+
+def test_qwen_has_its_declared_models_redirected_and_keeps_the_systems_settings(client, machine, save, tmp_path):
+    dashscope = "https://dashscope.aliyuncs.com/compatible-mode/v1"
+    models = [{"id": "a", "baseUrl": "${MY_URL}/v1"}, {"id": "b", "baseUrl": dashscope}, {"id": "c"}]
+    save(machine.home / ".qwen/settings.json", {"modelProviders": {"openai": models}, "model": {"baseUrl": dashscope}})
+    save(machine.home / ".qwen/.env", f"MY_URL={GATEWAY}\nOPENAI_BASE_URL={OTHER}")
+    save(machine.home / "system/settings.json", {"tools": {"sandbox": False}})
+    assert urls(client("qwen")) == {
+        "models-1": f"{GATEWAY}/v1",
+        "models-2": dashscope,
+        "openai": OTHER,
+        "anthropic": None,
+    }
+    assert urls(client("qwen", "--openai-base-url", LOCAL))["openai"] == LOCAL
+    with wired(client("qwen", "--openai-base-url", LOCAL, "hello"), tmp_path) as command:
+        settings = json.loads(Path(command.environ["QWEN_CODE_SYSTEM_SETTINGS_PATH"]).read_text())
+    moved = [model.get("baseUrl") for model in settings["modelProviders"]["openai"]]
+    assert moved == ["http://proxy/models-1", "http://proxy/models-2", None]
+    assert settings["model"]["baseUrl"] == command.environ["DASHSCOPE_PROXY_BASE_URL"] == moved[1]
+    assert settings["tools"] == {"sandbox": False} and command.arguments == ["hello"]
+
+    save(machine.work / ".qwen/settings.json", {"modelProviders": {"openai": [{"id": "a", "baseUrl": f"{OTHER}/x"}]}})
+    with pytest.raises(SettingsError, match="a project's file"):
+        urls(client("qwen"))
+
+
+def test_aider_takes_its_url_from_the_strongest_source(client, machine, save):
+    def openai(*words):
+        return urls(client("aider", *words, OPENAI_API_BASE=f"{OTHER}/exported"))["openai"]
+
+    assert openai() == f"{OTHER}/exported"
+    save(machine.home / ".env", f"OPENAI_API_BASE={OTHER}/loaded")
+    assert openai() == f"{OTHER}/loaded"
+    save(machine.home / ".aider.conf.yml", f"# mine\nopenai-api-base: {OTHER}/configured")
+    assert openai() == f"{OTHER}/configured"
+    assert openai("--openai-api-base", LOCAL) == openai("--set-env", f"OPENAI_BASE_URL={LOCAL}") == LOCAL
+    save(machine.work / ".aider.conf.yml", f"openai-api-base: {GATEWAY}")
+    with pytest.raises(SettingsError, match="a project's file"):
+        openai()
+    assert openai("--config", ".aider.conf.yml") == GATEWAY
+
+
+def test_aider_keeps_its_own_assignments(client, machine, save, tmp_path):
+    save(machine.home / ".aider.conf.yml", "set-env:\n  - TOKEN=hunter2")
+    for words, first in (((), "TOKEN=hunter2"), (("--set-env", "A=b"), "A=b")):
+        with wired(client("aider", *words), tmp_path) as command:
+            theirs, *ours = json.loads(command.environ["AIDER_SET_ENV"])
+        assert (theirs, command.arguments) == (first, []) and "OPENAI_BASE_URL=http://proxy/openai" in ours
+    save(machine.home / ".aider.conf.yml", "api-key: [hunter2")
+    with pytest.raises(SettingsError, match=r"aider\.conf\.yml: it is not valid YAML at line \d$"):
+        client("aider").bases()

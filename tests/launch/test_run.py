@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import re
 import signal
 import sys
 
@@ -60,19 +61,20 @@ async def test_each_sdks_key_reaches_only_its_own_provider(machine, monkeypatch)
             await o.chat.completions.create(model="m", messages=said)
         async with genai.Client(api_key="g-key", vertexai=False).aio as g:
             await g.models.generate_content(model="m", contents="hi")
-        assert await child.communicate(b"") == (b"", b"reefline: 3 requests, 0 reliefs\n")
+        assert (await child.communicate(b""))[1].splitlines()[1:] == [b"reefline: 3 requests, 0 reliefs"]
     (anthropic,), (openai,), (gemini,) = first.requests, second.requests, rest.requests
     assert anthropic.path == "/a/v1/messages" and "a-key" in "".join(anthropic.headers.values())
     assert (openai.path, openai.headers["authorization"]) == ("/o/chat/completions", "Bearer o-key")
     assert gemini.path.endswith("/models/m:generateContent") and gemini.headers["x-goog-api-key"] == "g-key"
 
 
-async def test_two_runs_share_a_state_folder_and_each_prints_one_line(machine):
+async def test_two_runs_share_a_state_folder_and_each_prints_its_own_totals(machine):
     async with Provider(window=12_000) as provider:
         words = ("run", "--upstream", provider.url, "--window", 12_000, "--", sys.executable, "-c", LONG_JOB)
         results = await asyncio.gather(machine.run(*words), machine.run(*words))
     for code, status_line, errors in results:
-        assert code == 0 and errors.count("\n") == 1 and "of input tokens cut" in errors, errors
+        assert code == 0 and errors.count("\n") == 2 and "of input tokens cut" in errors, errors
+        assert errors.endswith("so resume it through Reefline\n")
         assert status_line.startswith("reefline: ") and "of input tokens cut" in status_line
     assert len((await machine.run("log", "--json"))[1].splitlines()) == provider.accepted
     status = json.loads((await machine.run("status", "--json"))[1])
@@ -96,7 +98,31 @@ async def test_input_output_arguments_and_exit_code_are_the_agents(machine):
     child = await machine.start("run", *NOWHERE, "sh", "-c", 'cat; echo "$@"; exit 7', "sh", "--window", "--", "-h")
     output, errors = await child.communicate(b"typed ")
     assert (child.returncode, output) == (7, b"typed --window -- -h\n")
-    assert errors == b"reefline: no request has come through the proxy\n"
+    assert errors.splitlines()[1:] == [b"reefline: no request has come through the proxy"]
+
+
+async def test_the_dashboards_link_comes_first_and_works(machine, http):
+    child = await machine.start("run", *NOWHERE, "cat")
+    page, token = re.search(r"(http\S+)#token=(\S+)", (await child.stderr.readline()).decode()).groups()
+    async with http.get(f"{page}status", headers={: token}) as reply:
+        assert reply.status == 200
+    await child.communicate(b"")
+
+
+async def test_the_last_line_says_how_to_stop_the_provider_holding_the_history(machine, provider):
+    body = json.dumps({"model": "m", "input": "next", "previous_response_id": "resp_1"})
+    words = ("run", "--upstream", provider.url, sys.executable, "-c", ASKS_ONCE, body)
+    last = (await machine.run(*words, OPENAI_API_KEY="k"))[2].splitlines()[-1]
+    assert "The provider holds this history" in last and "store=False" in last
+
+
+async def test_an_agents_shell_can_recall_a_cut_wherever_reefline_is_installed(machine):
+    async with Provider(window=12_000) as provider:
+        await machine.run("run", "--upstream", provider.url, "--window", 12_000, sys.executable, "-c", LONG_JOB)
+    marker = re.search(r"reef:[0-9a-f]{16,}", provider.requests[-1].text)[0]
+    original = (await machine.run("recall", marker))[1]
+    words = ("run", *NOWHERE, "--state-dir", "../state", "sh", "-c", f"cd / && reefline recall {marker}")
+    assert original and (await machine.run(*words, PATH=os.defpath, REEFLINE_STATE_DIR=""))[:2] == (0, original)
 
 
 @pytest.mark.parametrize(("name", "code"), [("KILL", 137), ("INT", -signal.SIGINT)])

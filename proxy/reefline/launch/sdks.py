@@ -1,10 +1,13 @@
 """Any program that reads the SDKs' base-URL variables."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property
 
-from reefline.launch import files
 from reefline.launch.client import Base, Client, Command, Wiring
+from reefline.launch.env_files import ProgramFiles
+from reefline.launch.routing import is_routable
 
 # Each provider's version and variables: its own SDK's, and then those of LiteLLM and LangChain.
 VARIABLES = {
@@ -12,30 +15,50 @@ VARIABLES = {
     "openai": ("/v1", ("OPENAI_BASE_URL", "OPENAI_API_BASE")),
     "gemini": ("", ("GOOGLE_GEMINI_BASE_URL",)),
 }
+OLLAMA = "http://127.0.0.1:11434"
+# Further variables, each with the address that holds while it is not set. Without one, it is left unset.
+_OTHERS = {
+    "ollama": ("OLLAMA_HOST", OLLAMA),
+    "ollama-litellm": ("OLLAMA_API_BASE", OLLAMA),
+    "azure": ("AZURE_OPENAI_ENDPOINT", ""),
+    "azure-litellm": ("AZURE_API_BASE", ""),
+    "foundry": ("ANTHROPIC_FOUNDRY_BASE_URL", ""),
+}
+KEYS = ("ANTHROPIC_API_KEY", "OPENAI_API_KEY", "CODEX_API_KEY", "GEMINI_API_KEY", "GOOGLE_GENERATIVE_AI_API_KEY")
+"""Clients don't start without a key, although a replay needs none."""
 
 
 class Sdks(Client):
     def bases(self) -> dict[str, Base]:
-        return {provider: Base(*self._given(names), version) for provider, (version, names) in VARIABLES.items()}
+        bases = {provider: self._given(names, version) for provider, (version, names) in VARIABLES.items()}
+        for provider, (variable, default) in _OTHERS.items():
+            base = self._given((variable,))
+            url = _ollama_url(base.url or default) if default == OLLAMA else base.url
+            if is_routable(url) and not base.doubt:  # otherwise the program keeps its own, and goes past Reefline
+                bases[provider] = base._replace(url=url, incidental=True)
+        return bases
 
     @contextmanager
     def wired(self, wiring: Wiring) -> Iterator[Command]:
-        environ = self.command.environ
-        variables: dict[str, str] = {}
+        variables = {name: wiring.urls[key] for key, (name, _) in _OTHERS.items() if key in wiring.urls}
         for provider, (_, names) in VARIABLES.items():
-            url, source = self._given(names)
-            agreeing = [name for name in names if url and environ.get(name) == url]
-            variables |= dict.fromkeys((names[0], source, *agreeing), wiring.urls[provider])
+            url = self._given(names).url
+            agreeing = (name for name in names if url and self._given((name,)).url == url)
+            variables |= dict.fromkeys((names[0], *agreeing), wiring.urls[provider])
         yield self.command.with_variables(variables)
 
-    def _given(self, names: tuple[str, ...]) -> tuple[str | None, str]:
-        """A program that loads `.env` would take its key from there, while our variable hid its URL."""
-        command = self.command
-        for name in names:
-            if url := command.environ.get(name):
-                return url, name
-        paths = [folder / ".env" for folder in (command.folder, *command.folder.parents)]
-        for name in names:
-            if url := files.from_dotenv(paths, name, command):
-                return url, name
-        return None, names[0]
+    @cached_property
+    def _files(self) -> ProgramFiles:
+        return ProgramFiles(self.command)
+
+    def _given(self, names: tuple[str, ...], version: str = "") -> Base:
+        environ = self.command.environ
+        exported = next((Base(environ[name], name, version) for name in names if environ.get(name)), None)
+        return exported or self._files.base(names, version) or Base(None, names[0], version)
+
+
+def _ollama_url(host: str) -> str:
+    """OLLAMA_HOST may lack its scheme, and then its port too."""
+    if "://" in host:
+        return host
+    return f"http://{host}" + ("" if re.search(r":\d+(/|$)", host) else ":11434")

@@ -38,10 +38,6 @@ def find_files(flags: Mapping[str, Any], environ: Mapping[str, str]) -> list[Pat
     return found[1:] if len(found) == 2 and personal.samefile(PROJECT_FILE) else found
 
 
-def find_file(flags: Mapping[str, Any], environ: Mapping[str, str]) -> Path | None:
-    return next(iter(find_files(flags, environ)), None)
-
-
 def layered(over: Any, under: Any) -> Any:
     """Tables merge and lists add up. The upper file's entries come first, since the first glob that matches counts."""
     if isinstance(over, dict) and isinstance(under, dict):

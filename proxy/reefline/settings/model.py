@@ -110,6 +110,10 @@ class Settings(BaseSettings):
     strict: bool = _about("In replay, fail if today's rules would forward other bytes", A_SWITCH, False)
     pace: Literal["instant", "recorded"] = _about("How fast replay answers", "instant or recorded", "instant")
     redact: Texts = _about("Text to keep off tapes", PATTERNS, ())
+    mask_secrets: bool = _about("Keep what is recognisably a key or token off tapes", A_SWITCH, True)
+    tape_format: Literal["zstd", "text"] | None = _about(
+        "How a tape is written; by default zstd, and text in pytest", "zstd or text"
+    )
     match_ignore: Texts = _about("Further text that replay ignores in matching", PATTERNS, ())
     match_ignore_fields: Texts = _about(
         "Further JSON fields that replay ignores in matching", "a list of field names", ()

@@ -11,16 +11,19 @@ from typing import Any
 
 from reefline.errors import SettingsError
 from reefline.launch import files
-from reefline.launch.client import SERVER, Base, Client, Command, Wiring
+from reefline.launch.client import SERVER, Base, Client, Command, Wiring, number
 from reefline.launch.routing import is_local
 from reefline.transport.routes import PROVIDERS
 
 SYSTEM_CONFIG = Path("/etc/codex/config.toml")
 _IGNORED_VARIABLE = "OPENAI_BASE_URL"
 _OVERRIDE = ("-c", "--config")
+_SHARE, _USUAL_WINDOW = 0.9, 272_000  # it compacts at this share of its window, and a limit can only lower that
 
 
 class Codex(Client):
+    resume = "codex resume --last"
+
     def bases(self) -> dict[str, Base]:
         provider, key = self._provider
         url, variable = files.at(self._config, *key.split(".")), self.command.environ.get(_IGNORED_VARIABLE)
@@ -31,6 +34,16 @@ class Codex(Client):
             )
         local = variable if variable and is_local(variable) else None
         return {provider: Base(url or local, f"Codex's {key}" if url else _IGNORED_VARIABLE, "/v1")}
+
+    def compaction(self) -> dict[str, float]:
+        folder = self.command.folder.joinpath(*(option.value for option in self.command.options("-C", "--cd")[-1:]))
+        upwards = (folder, *folder.parents)
+        depth = next((at for at, path in enumerate(upwards) if (path / ".git").exists()), 0)
+        paths = (path / ".codex/config.toml" for path in upwards[depth::-1] if path != self.command.home)
+        config = files.merged(self._filed, *(files.read(path, tomllib.loads) for path in paths), self._overrides)
+        window, limit = (number(config.get(f"model_{name}")) for name in ("context_window", "auto_compact_token_limit"))
+        point = _SHARE * (window or _USUAL_WINDOW)
+        return {"*": min(point, limit or point)} if window or limit else {}
 
     @contextmanager
     def wired(self, wiring: Wiring) -> Iterator[Command]:
@@ -62,16 +75,22 @@ class Codex(Client):
             )
         return name, f"model_providers.{name}.base_url"
 
-    @cached_property
+    @property
     def _config(self) -> files.Table:
-        """A project's own file cannot choose the provider, so it is not read."""
+        """Without a project's own file, which cannot choose the provider."""
+        return files.merged(self._filed, self._overrides)
+
+    @property
+    def _overrides(self) -> files.Table:
+        return files.merged(*(_override(option.value) for option in self.command.options(*_OVERRIDE)))
+
+    @cached_property
+    def _filed(self) -> files.Table:
         command = self.command
         home = Path(command.environ.get("CODEX_HOME") or command.home / ".codex")
         paths = [SYSTEM_CONFIG, *([] if "--ignore-user-config" in command.arguments else [home / "config.toml"])]
         paths += [home / f"{option.value}.config.toml" for option in command.options("-p", "--profile")[-1:]]
-        layers = [files.read(path, tomllib.loads) for path in paths]
-        layers += [_override(option.value) for option in command.options(*_OVERRIDE)]
-        return reduce(files.merged, layers)
+        return files.merged(*(files.read(path, tomllib.loads) for path in paths))
 
 
 def _override(assignment: str) -> Any:

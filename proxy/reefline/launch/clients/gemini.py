@@ -5,29 +5,43 @@ its own, with a merged copy of the user's settings and links to everything else.
 """
 
 import shutil
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from reefline.launch import files
-from reefline.launch.client import SERVER, Base, Client, Command, Wiring
+from reefline.launch import env_files, files
+from reefline.launch.client import NEVER, SERVER, Base, Client, Command, Wiring, number
 
 VARIABLE = "GOOGLE_GEMINI_BASE_URL"
+SYSTEM_FOLDER = Path(
+    {"darwin": "/Library/Application Support/GeminiCli", "win32": "C:/ProgramData/gemini-cli"}.get(
+        sys.platform, "/etc/gemini-cli"
+    )
+)
 _OWN = ".gemini"
 _ALSO_READ = (".agents", ".env")
 _SETTINGS = "settings.json"
 
 
 class Gemini(Client):
+    resume = "gemini --resume"
+
     @property
     def _home(self) -> Path:
         return self.command.folder / (self.command.environ.get("GEMINI_CLI_HOME") or self.command.home)
 
     def bases(self) -> dict[str, Base]:
         command = self.command
-        folders = (command.folder, *command.folder.parents, self._home)
-        paths = (folder / name for folder in folders for name in (f"{_OWN}/.env", ".env"))
-        return {"gemini": Base(command.environ.get(VARIABLE) or files.from_dotenv(paths, VARIABLE, command), VARIABLE)}
+        filed = (env_files.base_in(path, VARIABLE, command) for path in env_files.nearest(command, _OWN, self._home))
+        exported = Base(command.environ.get(VARIABLE), VARIABLE)
+        return {"gemini": exported if exported.url else next(filter(None, filed), exported)}
+
+    def compaction(self) -> dict[str, float]:
+        system = Path(self.command.environ.get("GEMINI_CLI_SYSTEM_SETTINGS_PATH") or SYSTEM_FOLDER / _SETTINGS)
+        own = (folder / _OWN / _SETTINGS for folder in (self._home, self.command.folder))
+        settings = files.merged(*map(files.read, (system.with_name("system-defaults.json"), *own, system)))
+        return {"*": min(number(files.at(settings, "model", "compressionThreshold")), NEVER)}
 
     @contextmanager
     def wired(self, wiring: Wiring) -> Iterator[Command]:

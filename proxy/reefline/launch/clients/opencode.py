@@ -1,16 +1,17 @@
 """opencode. It has many layers of configuration, so it is asked for their sum."""
 
+import glob
 import json
 import os
-import subprocess
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
-from tempfile import TemporaryFile
 
-from reefline.errors import ReeflineError
 from reefline.launch import files
-from reefline.launch.client import SERVER, TOOL, Base, Client, Command, Wiring
+from reefline.launch.client import NEVER, SERVER, TOOL, Base, Client, Command, Wiring, is_on, number
 from reefline.launch.routing import is_routable
 
 CONTENT = "OPENCODE_CONFIG_CONTENT"
@@ -21,13 +22,17 @@ _BUILT_IN = {
     "google": ("/v1beta", "", ("GOOGLE_GENERATIVE_AI_API_KEY", "GEMINI_API_KEY", "GOOGLE_API_KEY")),
 }
 _SIGNS_ITS_HOST = "bedrock"
+_MOST_OUTPUT, _MOST_RESERVED = 32_000, 20_000
+_LISTED_MODEL = re.compile(r"^\{$.*?^\}$", re.MULTILINE | re.DOTALL)
 
 
 class Opencode(Client):
+    resume = "opencode --continue"
+
     def bases(self) -> dict[str, Base]:
         """Naming a provider makes opencode offer it, so only those that the user has set up are named."""
         environ = self.command.environ
-        declared = self._resolved().get("provider") or {}
+        declared = self._config.get("provider") or {}
         data = Path(environ.get("XDG_DATA_HOME") or self.command.home / ".local/share")
         logins = files.read(data / "opencode/auth.json").keys()
         in_use = [name for name, (*_, keys) in _BUILT_IN.items() if name in logins or any(map(environ.get, keys))]
@@ -43,6 +48,28 @@ class Opencode(Client):
                 bases[name] = Base(url, f"the baseURL of opencode's provider {name}", version)
         return bases
 
+    def compaction(self) -> dict[str, float]:
+        environ, own = self.command.environ, files.at(self._config, "compaction") or {}
+        if own.get("auto") is False or is_on(environ.get("OPENCODE_DISABLE_AUTOCOMPACT")):
+            return {"*": NEVER}
+        most_output = number(environ.get("OPENCODE_EXPERIMENTAL_OUTPUT_TOKEN_MAX")) or _MOST_OUTPUT
+        providers = files.tables(self._config, "provider")
+        if (
+            "reserved" not in own
+            and most_output == _MOST_OUTPUT
+            and not any(p.get("models") for p in providers.values())
+        ):
+            return {}
+        points, used = {}, self.bases()
+        for text in _LISTED_MODEL.findall(self._ask("models", "--verbose")):  # with its catalogue's limits merged in
+            model = files.parsed(text, "`opencode models`", json.loads)
+            context, input, output = (number(files.at(model, "limit", name)) for name in ("context", "input", "output"))
+            output = min(output or most_output, most_output)
+            point = input - own.get("reserved", min(output, _MOST_RESERVED)) if input else context - output
+            if model.get("providerID") in used:
+                points[glob.escape(files.at(model, "api", "id") or model["id"])] = point if context else NEVER
+        return points
+
     @contextmanager
     def wired(self, wiring: Wiring) -> Iterator[Command]:
         theirs = files.parsed(self.command.environ.get(CONTENT, ""), CONTENT)
@@ -55,7 +82,12 @@ class Opencode(Client):
         }
         yield self.command.with_variables({CONTENT: json.dumps(files.merged(theirs, ours))})
 
-    def _resolved(self) -> files.Table:
+    @cached_property
+    def _config(self) -> files.Table:
+        return files.parsed(self._ask("debug", "config"), "the output of `opencode debug config`", json.loads)
+
+    def _ask(self, *words: str) -> str:
+        """Run one of its commands in the project that this run will open."""
         command = self.command
         named = [
             *(option.value for option in command.options("--dir")),
@@ -65,12 +97,4 @@ class Opencode(Client):
         if "run" in command.arguments:  # its words are a message, not a project
             named = [option.value for option in command.options("--dir")]
         folder = next((command.folder / name for name in named if os.path.isdir(command.folder / name)), command.folder)
-        asking = [command.program, "debug", "config", *({"--pure"} & set(command.arguments))]
-        with TemporaryFile() as output:  # through a pipe, a long answer can be cut short
-            asked = subprocess.run(
-                asking, cwd=folder, env=command.environ, stdin=subprocess.DEVNULL, stdout=output, stderr=subprocess.PIPE
-            )
-            if asked.returncode:
-                raise ReeflineError("`opencode debug config` failed, so its providers are unknown. Run it to see why")
-            output.seek(0)
-            return files.parsed(output.read().decode(errors="replace"), "`opencode debug config`", json.loads)
+        return replace(command, arguments=[*words, *({"--pure"} & set(command.arguments))], folder=folder).output()
