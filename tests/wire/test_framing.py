@@ -1,3 +1,4 @@
+import base64
 import json
 
 import pytest
@@ -7,7 +8,8 @@ from multidict import CIMultiDict
 
 from reefline.transport.types import Head
 from reefline.wire.dialects import DIALECTS
-from reefline.wire.framing import ServerSentEvents, sse_frames
+from reefline.wire.framing import AwsEventStream, ServerSentEvents, aws_frame, framing_of, sse_frames
+from reefline.wire.json_spans import Unreadable
 from reefline.wire.reply_reader import ReplyReader
 
 LINES = st.lists(st.text(' ab:{}"é', min_size=1).map(str.encode), min_size=1, max_size=3)
@@ -39,3 +41,46 @@ def test_an_event_may_be_spread_over_several_data_lines(newline):
     said = {"choices": [{"delta": {"content": "Hello"}}]}
     assert read(said, {"choices": [], "usage": {"prompt_tokens": 70}}).figures()[0].input == 70
     assert read({"error": {"message": "Prompt too long: 9000 tokens > 8192 maximum"}}).overflow().window == 8192
+
+
+def aws(kind, payload, message_type="event"):
+    fields = {":message-type": message_type, f":{message_type}-type": kind}
+    headers = b"".join(b"%c%s\7\0%c%s" % (len(k), k.encode(), len(v), v.encode()) for k, v in fields.items())
+    return aws_frame(headers, payload)
+
+
+def chunk(event):
+    return aws("chunk", json.dumps({"bytes": base64.b64encode(event).decode(), "p": "abc"}).encode())
+
+
+STREAMS = {
+    "text/event-stream": lambda events: b"".join(b"event: e\r\ndata: %s\r\n\r\n" % event for event in events),
+    "application/x-ndjson": lambda events: b"".join(event + b"\n" for event in events),
+    "application/vnd.amazon.eventstream": lambda events: b"".join(map(chunk, events)),
+}
+
+
+@pytest.mark.parametrize("content_type", STREAMS)
+@given(st.lists(st.sampled_from([b'{"a": "key"}', b'{"b": 1}']), max_size=5), st.integers(1, 200))
+def test_each_framing_reads_and_rewrites_its_events(content_type, events, size):
+    framing, stream = framing_of(content_type), STREAMS[content_type](events)
+    assert [event for piece in [*chunks(stream, size), b""] for event in framing.events(piece)] == events
+    assert framing.rewrite(stream, lambda event: event) == stream
+    masked = framing.rewrite(stream, lambda event: event.replace(b"key", b"[masked]"))
+    assert list(framing.events(masked)) == [event.replace(b"key", b"[masked]") for event in events]
+
+
+def test_bedrocks_own_events_and_exceptions_are_named():
+    stream = aws("messageStart", b'{"role": "assistant"}') + aws("validationException", b"No.", "exception")
+    assert [json.loads(event) for event in AwsEventStream().events(stream)] == [
+        {"messageStart": {"role": "assistant"}},
+        {"error": {"type": "validationException", "message": "No."}},
+    ]
+
+
+@given(st.integers(4, 60), st.integers(1, 255))
+def test_a_damaged_frame_is_unreadable(at, flip):
+    frame = bytearray(chunk(b'{"b": 1}'))
+    frame[at] ^= flip
+    with pytest.raises(Unreadable):
+        list(AwsEventStream().events(bytes(frame)))

@@ -10,26 +10,27 @@ from reefline.formats.record import Usage
 from reefline.transport.types import Head
 from reefline.wire.compression import Inflater, is_plain
 from reefline.wire.dialects import Dialect
-from reefline.wire.framing import LONGEST_EVENT
+from reefline.wire.framing import LONGEST_EVENT, framing_of
 from reefline.wire.json_spans import Json, Unreadable
 from reefline.wire.overflow import Overflow, read_overflow
 
 _MOST_HELD = 1 << 20
 _NEVER_SIZE = (401, 403, 404, 429)
 _ERROR = re.compile(rb'"error"\s*+(?::\s*+[{"]|[,}])')
-_NOTABLE = re.compile(rb'"(?:usage|usageMetadata|error)"\s*+:\s*+[{"]')
+_HOSTED_CALL = re.compile(rb'"content_block"\s*+:\s*+\{[^{}]*"(?:server|mcp)_tool_use"')
+_NOTABLE = re.compile(rb'"(?:(?:usage|usageMetadata|error)"\s*+:\s*+[{"]|(?:server|mcp)_tool_use"|prompt_eval_count")')
 _MISSHAPEN = (AttributeError, LookupError, TypeError, ValueError, RecursionError)
 
 
 class ReplyReader:
     def __init__(self, dialect: Dialect, head: Head) -> None:
         self._dialect, self._status = dialect, head.status
-        self._stream = dialect.framing(head.headers.get("Content-Type", "")) if head.status == 200 else None
+        self._stream = framing_of(head.headers.get("Content-Type", "")) if head.status == 200 else None
         self._buffer = self._stream.unfinished if self._stream else bytearray()
         self._events: list[bytes] = []  # the first that is notable, and the last two
         self._fed = 0
         self._inflater: Inflater | None = None
-        self._unreadable = False
+        self._unreadable = self._saw_hosted_call = False
         self.undecided = head.status == 200 or (head.status >= 400 and head.status not in _NEVER_SIZE)
         """Whether this may yet turn out to be a refusal, with nothing so far that a client could use."""
         if not is_plain(encoding := head.headers.get("Content-Encoding", "")):
@@ -49,7 +50,8 @@ class ReplyReader:
             self._give_up()
 
     def end(self) -> None:
-        self._take(b"")
+        with suppress(Unreadable):
+            self._take(b"")
         self.undecided = False
 
     def complaint(self) -> bytes:
@@ -71,11 +73,21 @@ class ReplyReader:
                 dropped += self._dialect.thinking_dropped(event)
         return usage if usage.input else None, dropped
 
+    def summed(self) -> bool:
+        """Whether hosted tools have run, so that the usage may add up several passes over the prompt."""
+        for event in self._parsed() if self._status == 200 else ():
+            with suppress(*_MISSHAPEN):
+                if self._dialect.is_summed(event):
+                    return True
+        return self._saw_hosted_call
+
     def _take(self, piece: bytes) -> None:
         self._fed += len(piece)
         if self._stream:
             for event in self._stream.events(piece, None if self.undecided else _NOTABLE):
-                if _NOTABLE.search(event) or (self.undecided and _ERROR.search(event)):
+                if _HOSTED_CALL.search(event):
+                    self._saw_hosted_call = True
+                elif _NOTABLE.search(event) or (self.undecided and _ERROR.search(event)):
                     self._events.append(event)
                     del self._events[1:-2]
                 self.undecided = self.undecided and self._is_opening(event)

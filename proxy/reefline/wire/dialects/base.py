@@ -1,27 +1,35 @@
-"""What a dialect is: a translation between one wire format and the neutral conversation. It decides nothing."""
+"""What a dialect is: a translation between one wire format and the neutral conversation. It decides nothing.
+
+A message is read in two steps. `split` cuts it into blocks by its structure. A message's identity and the addresses in
+stored plans come from that, so for a released dialect it must never give other kinds, ids, tools or texts. `open_up`
+then interprets the blocks that `split` left opaque. It may change from release to release, as long as each block keeps
+its index: only a message's last block may become several.
+"""
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import partial
 from typing import Any, ClassVar, Literal, NamedTuple
 
 from multidict import CIMultiDict
 
 from reefline.formats.record import Usage
+from reefline.wire.dialects import slots
+from reefline.wire.dialects.slots import CACHE_MARKS as CACHE_MARKS
+from reefline.wire.dialects.slots import Slot
+from reefline.wire.dialects.slots import opaque as opaque
 from reefline.wire.edits import Body, RequestEdits, value_at
-from reefline.wire.framing import ServerSentEvents
-from reefline.wire.json_spans import Json, dumps
+from reefline.wire.json_spans import Json
 from reefline_rules.conversation import Block, Kind, Role
 
-# What a medium is taken to cost until the provider's next figure corrects the count.
-IMAGE_TOKENS = 1200
-DOCUMENT_TOKENS = 3000
-CACHE_MARKS = ("cache_control", "prompt_cache_breakpoint")
-
+MISSHAPEN = (AttributeError, LookupError, TypeError)
+"""What reading raises when JSON has another shape than its format says."""
 StaleThinking = Literal["", "drop_block", "client"]
 """Who deals with thinking that an edit has invalidated: nobody, the provider when asked, or the client's setting."""
 
+_ROLES = {"system": Role.SYSTEM, "developer": Role.SYSTEM, "assistant": Role.MODEL, "model": Role.MODEL}
 _BETA_HEADER = "anthropic-beta"
 _THINKING_OBJECTION = re.compile(
     rb"bound to a different conversation|block_binding|thinking-binding-controls|[Ii]nvalid beta"
@@ -34,16 +42,6 @@ class ServerHistory(NamedTuple):
     field: str
     switch: str
     """How a program makes its SDK send the whole history instead."""
-
-
-class Slot(NamedTuple):
-    """A block, and its place in a parsed message."""
-
-    block: Block
-    put: Callable[[str], None] | None = None
-    """Writes a text in the place of a result or medium."""
-    part: Any = None
-    """The content part that carries a user's block into another message. None stands for plain text."""
 
 
 class Dialect(ABC):
@@ -60,24 +58,17 @@ class Dialect(ABC):
     server_histories: ClassVar[tuple[ServerHistory, ...]] = ()
     betas_field: ClassVar[str | None] = None
     """Where the body lists Anthropic's betas, if they do not travel in a header."""
-    media_types: ClassVar[dict[str, int]] = {}
-    seam: ClassVar[Literal["merge", "bridge", "none"]]
+    media_types: ClassVar[tuple[str, ...]] = ()
+    note_placement: ClassVar[Literal["merge", "bridge", "none"]]
     """How a fold's note follows a user message: inside it, after a short turn of the model, or just like that."""
     model_role: ClassVar[str] = "assistant"
     overflow_wording: ClassVar[str]
 
-    @abstractmethod
-    def role(self, message: Json) -> Role: ...
+    # The request's settings
 
-    @abstractmethod
-    def slots(self, message: Json) -> Iterator[Slot]: ...
-
-    @abstractmethod
-    def usage(self, event: Json, usage: Usage) -> None:
-        """Overwrite `usage` with whatever figures a reply, or one event of its stream, holds."""
-
-    @abstractmethod
-    def error(self, status: int, message: str, overflow: bool = False) -> Json: ...
+    @property
+    def seam(self) -> str:
+        return self.note_placement
 
     @property
     def server_history_fields(self) -> list[str]:
@@ -131,28 +122,72 @@ class Dialect(ABC):
         """Whether removing invalidated thinking would answer an error. Gateways pass Claude's on in any dialect."""
         return bool(_THINKING_OBJECTION.search(complaint))
 
-    def is_held(self, message: Json) -> bool:
-        """Whether this message stands for history that the provider holds."""
+    # Reading messages
+
+    def role(self, message: Json) -> Role:
+        return _ROLES.get(message["role"], Role.CLIENT)
+
+    @abstractmethod
+    def split(self, message: Json) -> Iterator[Slot]: ...
+
+    def open_up(self, message: Json, slot: Slot) -> Iterable[Slot]:
+        """What an opaque block really is. Nothing, if it must stay as it is."""
+        return ()
+
+    def interpret(self, message: Json, split: list[Slot]) -> list[Slot]:
+        found: list[Slot] = []
+        for slot in split:
+            opened: list[Slot] = []
+            if slot.block.kind is Kind.OPAQUE:
+                with suppress(*MISSHAPEN):
+                    opened = list(self.open_up(message, slot))
+            found += opened or (slot,)
+        return found
+
+    def slots(self, message: Json) -> list[Slot]:
+        """The blocks that plans address."""
+        return self.interpret(message, list(self.split(message)))
+
+    def restarts(self, message: Json) -> bool:
+        """Whether the provider ignores every message before this one."""
         return False
 
-    def remove_thinking(self, message: Json, filler: str) -> None:
-        """Take signed thinking out of a model's message, leaving `filler` if nothing else is left."""
-        return
-
-    def thinking_dropped(self, event: Json) -> int:
-        return 0
-
-    def framing(self, content_type: str) -> ServerSentEvents | None:
-        """What splits a reply of this type into events. None if it is not a stream."""
-        return ServerSentEvents() if "event-stream" in content_type else None
-
-    def is_opening(self, event: Json) -> bool:
-        """Whether this event of a stream comes before any content, so that a refusal may still follow."""
+    def is_plain_text(self, medium: Any) -> bool:
         return False
 
-    def overflow_events(self, message: str) -> bytes | None:
-        """A refusal as a stream, where clients recognise it only in that form."""
-        return None
+    def content_slots(self, holder: Json, field: str, template: Block) -> Iterator[Slot]:
+        """The slots of a field that is absent, a string or a list of parts. Its text becomes blocks like `template`."""
+        content = holder.get(field)
+        if isinstance(content, str):
+            yield slots.text(holder, field, template)
+        elif isinstance(content, list) and content:
+            for part in content:
+                yield from self.part_slots(part, template)
+        elif content:
+            yield opaque(content, template.call_id)
+        elif template.kind is Kind.RESULT:
+            yield Slot(template)
+
+    def part_slots(self, part: Json, template: Block) -> Iterator[Slot]:
+        kind = part.get("type")
+        if kind in ("text", "input_text", "output_text") and isinstance(part.get("text"), str):
+            yield slots.text(part, "text", template, part)
+        elif isinstance(kind, list | dict):
+            raise TypeError("a part's type is not a name")
+        elif kind in self.media_types and template.kind in (Kind.USER, Kind.RESULT):
+            yield self.medium(part, template.call_id)
+        else:
+            yield opaque(part, template.call_id)
+
+    def medium(self, part: Json, call_id: str) -> Slot:
+        return slots.medium(part, call_id, partial(self.become_text, part))
+
+    def become_text(self, part: Json, text: str) -> None:
+        marks = {name: value for name, value in part.items() if name in CACHE_MARKS}
+        part.clear()
+        part |= self.text_part(text) | marks
+
+    # Writing messages
 
     def text_part(self, text: str) -> Json:
         return {"type": self.text_type, "text": text}
@@ -166,79 +201,49 @@ class Dialect(ABC):
             return [self.text_part(content)]
         return [content] if isinstance(content, dict) else list(content or ())
 
-    def content_slots(self, holder: Json, field: str, template: Block) -> Iterator[Slot]:
-        """The slots of a field that is absent, a string or a list of parts. Its text takes the form of `like`."""
-        content = holder.get(field)
-        if isinstance(content, str):
-            yield text_slot(holder, field, template)
-        elif isinstance(content, list) and content:
-            for index in range(len(content)):
-                yield from self.part_slots(content, index, template)
-        elif content:
-            yield opaque(content, template.call_id)
-        elif template.kind is Kind.RESULT:
-            yield Slot(template)
+    def only_text(self, message: Json, text: str) -> Json:
+        """A message that stands for one of the model's, and says just this: no thinking, calls or citations."""
+        return self.turn(self.model_role, text)
 
-    def part_slots(self, parts: list[Any], index: int, template: Block) -> Iterator[Slot]:
-        part = parts[index]
-        kind = part.get("type")
-        if kind in ("text", "input_text", "output_text") and isinstance(part.get("text"), str):
-            yield text_slot(part, "text", template, part)
-        elif kind in self.media_types and template.kind in (Kind.USER, Kind.RESULT):
-            block = Block(Kind.MEDIA, as_text(part), template.call_id, tokens=self.media_tokens(part))
-            yield Slot(block, partial(self.replace_part, parts, index), part)
-        else:
-            yield opaque(part, template.call_id)
+    def keep_slots(self, message: Json, kept: Iterable[Slot]) -> None:
+        """Leave only these of a user's or a system message's own slots, with whatever has been put in them."""
+        message[self.content_field] = [slot.part or self.parts(message)[0] for slot in kept]
 
-    def media_tokens(self, part: Json) -> int:
-        """Zero means that the medium is text, and is counted as such."""
-        return self.media_types[part["type"]]
+    def join(self, first: Json, second: Json) -> None:
+        """Add the content of one message to the end of another."""
+        first[self.content_field] = [*self.parts(first), *self.parts(second)]
 
-    def replace_part(self, parts: list[Any], index: int, text: str) -> None:
-        marks = {name: value for name, value in parts[index].items() if name in CACHE_MARKS}
-        parts[index] = self.text_part(text) | marks
+    def remove_thinking(self, message: Json, filler: str) -> None:
+        """Take signed thinking out of a model's message, leaving `filler` if nothing else is left."""
+        return
 
+    def remove_citations(self, message: Json) -> None:
+        """Leave a model's words without the citations that name their sources by position."""
+        return
 
-TEXT_BLOCK_BY_ROLE = {Role.SYSTEM: Block(Kind.SYSTEM), Role.CLIENT: Block(Kind.USER), Role.MODEL: Block(Kind.PROSE)}
-ROLES = {
-    "system": Role.SYSTEM,
-    "developer": Role.SYSTEM,
-    "assistant": Role.MODEL,
-    "model": Role.MODEL,
-}
-_BLOB = re.compile(r"(?<![A-Za-z0-9+/=_-])[A-Za-z0-9+/=_-]{256,}")
+    # Replies
 
+    def is_opening(self, event: Json) -> bool:
+        """Whether this event of a stream comes before any content, so that a refusal may still follow."""
+        return False
 
-def text_slot(holder: Json, field: str, template: Block, part: Json | None = None) -> Slot:
-    block = Block(template.kind, holder[field], template.call_id, error=template.error)
-    return Slot(block, partial(holder.__setitem__, field), part)
+    @abstractmethod
+    def usage(self, event: Json, usage: Usage) -> None:
+        """Overwrite `usage` with whatever figures a reply, or one event of its stream, holds."""
 
+    def is_summed(self, event: Json) -> bool:
+        """Whether hosted tools have run, so that the usage may add up several passes over the prompt."""
+        return False
 
-def as_text(value: Any) -> str:
-    """A string as it is, and anything else as JSON, less the cache marks that clients move about."""
-    if isinstance(value, str):
-        return value
-    if isinstance(value, dict):
-        value = {name: child for name, child in value.items() if name not in CACHE_MARKS}
-    return "" if value is None else dumps(value).decode()
+    def thinking_dropped(self, event: Json) -> int:
+        return 0
 
+    @abstractmethod
+    def error(self, status: int, message: str, overflow: bool = False) -> Json: ...
 
-def call(id: Any, tool: Any, arguments: Any) -> Slot:
-    text = arguments if isinstance(arguments, str) else dumps(arguments or {}).decode()
-    return Slot(Block(Kind.CALL, text, as_text(id), as_text(tool)))
-
-
-def result(id: Any, error: bool = False) -> Block:
-    return Block(Kind.RESULT, "", as_text(id), error=error)
-
-
-def thinking(text: Any) -> Slot:
-    return Slot(Block(Kind.THINKING, as_text(text)))
-
-
-def opaque(value: Any, call_id: str = "") -> Slot:
-    """A block that is not understood. Encrypted and encoded runs are left out, since they don't count as text."""
-    return Slot(Block(Kind.OPAQUE, _BLOB.sub("", as_text(value)), call_id), part=value)
+    def overflow_events(self, message: str) -> bytes | None:
+        """A refusal as a stream, where clients recognise it only in that form."""
+        return None
 
 
 def count_at(source: Any, *path: str) -> int:

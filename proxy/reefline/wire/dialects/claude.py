@@ -10,6 +10,7 @@ from typing import ClassVar
 from reefline.wire.dialects.base import Dialect, StaleThinking
 from reefline.wire.edits import Body, RequestEdits, value_at
 
+THINKING_TYPES = ("thinking", "redacted_thinking")
 _BETA = "thinking-binding-controls-2026-08-01"
 _BINDS = re.compile(r"claude-[a-z]+-(5[-.][1-9](?!\d)|[6-9])")  # these also think when a request doesn't say
 _LEAST_BUDGET = 1024

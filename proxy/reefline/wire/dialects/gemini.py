@@ -1,25 +1,19 @@
 """Gemini's generateContent. Keys come in camelCase or snake_case."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from reefline.formats.record import Usage
-from reefline.wire.dialects import base
-from reefline.wire.dialects.base import (
-    IMAGE_TOKENS,
-    ROLES,
-    TEXT_BLOCK_BY_ROLE,
-    Dialect,
-    ServerHistory,
-    Slot,
-    as_text,
-    count_at,
-)
+from reefline.wire.dialects import slots
+from reefline.wire.dialects.base import Dialect, ServerHistory, count_at
+from reefline.wire.dialects.slots import TEXT_BLOCK_BY_ROLE, Slot, as_text
 from reefline.wire.edits import RequestEdits
 from reefline.wire.json_spans import Json
-from reefline_rules.conversation import Block, Kind, Role
+from reefline_rules.conversation import Role
 
 _MEDIA = {"inlineData", "inline_data", "fileData", "file_data"}
 _SIGNATURES = {"thoughtSignature", "thought_signature"}
@@ -40,7 +34,7 @@ class Gemini(Dialect):
     server_histories = tuple(
         ServerHistory(name, "leave cached_content out of the config") for name in ("cachedContent", "cached_content")
     )
-    seam = "merge"
+    note_placement = "merge"
     model_role = "model"
     overflow_wording = (
         "The input token count ({tokens}) exceeds the maximum number of tokens allowed ({limit}), "
@@ -48,9 +42,9 @@ class Gemini(Dialect):
     )
 
     def role(self, message: Json) -> Role:
-        return ROLES.get(message.get("role", "user"), Role.CLIENT)
+        return super().role(message) if "role" in message else Role.CLIENT
 
-    def slots(self, message: Json) -> Iterator[Slot]:
+    def split(self, message: Json) -> Iterator[Slot]:
         parts = message.get("parts") or []
         seen: Counter[str] = Counter()
         answering = ""  # media that follow a response in its turn belong to it
@@ -60,20 +54,35 @@ class Gemini(Dialect):
             seen[name := function["name"]] += 1
             return as_text(function.get("id") or f"{name}#{seen[name]}")
 
-        for index, part in enumerate(parts):
+        for part in parts:
             if function := part.get("functionCall") or part.get("function_call"):
-                yield base.call(identify(function), function["name"], function.get("args"))
+                yield slots.call(identify(function), function["name"], function.get("args"))
             elif function := part.get("functionResponse") or part.get("function_response"):
                 answering = identify(function)
                 yield from _response_slots(function, answering)
             elif part.get("thought") or part.keys() <= _SIGNATURES:
-                yield base.thinking(part.get("text"))
+                yield slots.thinking(part.get("text"))
             elif isinstance(part.get("text"), str):
-                yield base.text_slot(part, "text", TEXT_BLOCK_BY_ROLE[self.role(message)], part)
+                yield slots.text(part, "text", TEXT_BLOCK_BY_ROLE[self.role(message)], part)
             elif part.keys() & _MEDIA and self.role(message) is Role.CLIENT:
-                yield Slot(_medium(part, answering), partial(self.replace_part, parts, index), part)
+                yield self.medium(part, answering)
             else:
-                yield base.opaque(part)
+                yield slots.opaque(part)
+
+    def open_up(self, message: Json, slot: Slot) -> Iterator[Slot]:
+        """Hosted tools. Their parts may be signed, so their results are never rewritten."""
+        part = slot.part
+        if code := _field(part, "executableCode"):
+            yield slots.call(code.get("id") or "code", "code_execution", {"code": code.get("code")})
+        elif run := _field(part, "codeExecutionResult"):
+            yield slots.sealed(run.get("output"), slots.result(run.get("id") or "code", run["outcome"] != "OUTCOME_OK"))
+        elif call := _field(part, "toolCall"):
+            tool = _field(call, "toolName") or _field(call, "toolType")
+            yield slots.call(call.get("id") or "hosted", tool, call.get("args"))
+        elif answer := _field(part, "toolResponse"):
+            yield slots.sealed(answer.get("response"), slots.result(answer.get("id") or "hosted"))
+        elif part.keys() & _MEDIA:
+            yield slots.medium(part, "generated", None)
 
     def set_output_limit(self, edits: RequestEdits, tokens: int) -> None:
         """Both spellings name one field, so a request must keep to the one that it has."""
@@ -97,22 +106,23 @@ class Gemini(Dialect):
         return {"error": {"code": status, "message": message, "status": _STATUSES.get(status, "UNAVAILABLE")}}
 
 
-def _medium(part: Json, call_id: str) -> Block:
-    return Block(Kind.MEDIA, as_text(part), call_id, tokens=IMAGE_TOKENS)
+def _field(holder: Json, camel_case: str) -> Any:
+    return holder.get(camel_case) or holder.get(re.sub("[A-Z]", r"_\g<0>", camel_case).lower())
 
 
 def _response_slots(function: Json, call_id: str) -> Iterator[Slot]:
     """`response` must stay an object: a flat one is cut string by string, and any other as one JSON text."""
     response = function.get("response") or {}
-    answer = base.result(call_id, bool(response.get("error")))
+    running = bool(_field(function, "willContinue"))
+    answer = slots.result(call_id, bool(response.get("error")), running)
     texts = [name for name, value in response.items() if isinstance(value, str)]
     if texts and not any(isinstance(value, dict | list) for value in response.values()):
-        yield from (base.text_slot(response, name, answer) for name in texts)
+        yield from (slots.text(response, name, answer) for name in texts)
     else:
-        whole = Block(Kind.RESULT, as_text(response), call_id, error=answer.error)
+        whole = replace(answer, text=as_text(response))
         yield Slot(whole, lambda text: function.update(response={"output": text}))
     for number, part in enumerate(function.get("parts") or (), 1):
-        yield Slot(_medium(part, call_id), partial(_offload, function, part, number))
+        yield slots.medium(part, call_id, partial(_offload, function, part, number))
 
 
 def _offload(function: Json, part: Any, number: int, text: str) -> None:
