@@ -14,14 +14,12 @@ from copy import deepcopy
 from difflib import get_close_matches
 from typing import Any, Literal, Protocol, Self, TypeVar, cast
 
-import msgspec
-
 from reefline.errors import ReeflineError, SettingsError
 from reefline.journal.metrics import Totals
 from reefline.launch.client import Base
 from reefline.launch.routing import refuse_redirection, routed
 from reefline.launch.sdks import VARIABLES
-from reefline.recall import RecallError, Wanted, recall
+from reefline.recall import TOOL_DESCRIPTION, TOOL_PARAMETERS, recall, wanted_by_agent
 from reefline.server.app import Server, serving
 from reefline.settings import sources
 from reefline.settings.model import FIELDS, Preference, Settings
@@ -31,17 +29,6 @@ __all__ = ["Proxy", "ReeflineError", "recall_schema"]
 T = TypeVar("T", covariant=True)
 
 TOOL_NAME = "reefline_recall"
-TOOL_DESCRIPTION = "Get back text that Reefline shortened or folded in this conversation, by the reef: id in its note."
-TOOL_PARAMETERS: dict[str, Any] = {
-    "type": "object",
-    "properties": {
-        "id": {"type": "string"},
-        "lines": {"type": "string", "description": "A range, such as 40-80"},
-        "search": {"type": "string", "description": "Plain words to find; covers all that a chapter cites"},
-        "page": {"type": "integer"},
-    },
-    "required": ["id"],
-}
 _FINISH_S = 2.0  # the clients are in this process, so a stream that is still open at the end has been abandoned
 _ONLY_FOR_SERVE = ("host", "workers", "access_token", "callers", "trusted_network", "allowed_hosts")
 _USUAL_PATHS = {provider: version for provider, (version, _) in VARIABLES.items()}
@@ -242,11 +229,3 @@ def _settings_from(given: Mapping[str, Any]) -> tuple[Settings, Mapping[str, str
         bases[provider] = Base(os.environ.get(source), source, version)
     private, paths = routed(settings, bases)
     return private.but(port=settings.port if "port" in given else 0), _USUAL_PATHS | paths
-
-
-def wanted_by_agent(arguments: Mapping[str, Any]) -> Wanted:
-    given = {name: str(value) if name != "page" else value for name, value in arguments.items() if value}
-    try:
-        return msgspec.convert({"page": 1} | given, Wanted, strict=False)
-    except msgspec.ValidationError as error:
-        raise RecallError(str(error)) from None

@@ -8,6 +8,7 @@ import signal
 import sys
 
 import pytest
+from aiohttp import web
 
 from reefline.settings.model import Settings
 from reefline.store import Query, opened
@@ -68,6 +69,22 @@ class Served:
         assert await self.stop() == 0, self.output
         async with self.store() as store:
             return await store.journal.newest(Query(), 100_000)
+
+
+def hold_streams(provider):
+    """Streams stop after their first event until the event that this gives is set."""
+    go_on = asyncio.Event()
+
+    async def stream(got, incoming):
+        reply = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
+        await reply.prepare(incoming)
+        await reply.write(b'data: {"type":"first"}\n\n')
+        await go_on.wait()
+        await reply.write(b'data: {"type":"last"}\n\n')
+        return reply
+
+    provider.hook = stream
+    return go_on
 
 
 async def until(condition):

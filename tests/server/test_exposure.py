@@ -9,6 +9,7 @@ from aiohttp import web
 from reefline.errors import SettingsError
 from reefline.server.access import Gate
 from reefline.server.listener import listening
+from reefline.server.sockets import bound
 from reefline.settings.model import NamedRoute, Settings
 from reefline.testing.standin import Agent, Provider, coding_session
 from tests.harness import journal, marker_ids
@@ -87,8 +88,10 @@ async def test_a_fault_in_a_handler_is_reported_without_its_text(caplog):
     async def handler(incoming):
         raise LookupError(incoming.headers["x-api-key"])
 
-    async with listening(Settings(port=0), handler) as port:
-        status, reply = await raw(f":{port}", request(f"/?key={KEY}", f"x-api-key: {KEY}"))
+    with bound("127.0.0.1", 0) as sockets:
+        port = sockets[0].getsockname()[1]
+        async with listening(sockets, handler):
+            status, reply = await raw(f":{port}", request(f"/?key={KEY}", f"x-api-key: {KEY}"))
     assert status == 500 and KEY.encode() not in reply
     assert [record.levelno for record in caplog.records] == [logging.ERROR]
     assert "LookupError" in caplog.text and KEY not in caplog.text

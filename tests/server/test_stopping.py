@@ -6,12 +6,11 @@ import signal
 
 import aiohttp
 import pytest
-from aiohttp import web
 
 from reefline.server import instances
 from reefline.testing.standin import Agent, coding_session
 from tests.harness import post
-from tests.server.process import assert_recallable, connect, posix, request, until
+from tests.server.process import assert_recallable, connect, hold_streams, posix, request, until
 
 pytestmark = posix
 
@@ -76,19 +75,7 @@ async def test_a_proxy_restarted_after_a_kill_is_listed_once(serve, tmp_path):
 
 @pytest.fixture
 def held(provider):
-    """Streams stop after their first event until this is set."""
-    go_on = asyncio.Event()
-
-    async def stream(got, incoming):
-        reply = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
-        await reply.prepare(incoming)
-        await reply.write(b'data: {"type":"first"}\n\n')
-        await go_on.wait()
-        await reply.write(b'data: {"type":"last"}\n\n')
-        return reply
-
-    provider.hook = stream
-    return go_on
+    return hold_streams(provider)
 
 
 async def test_sigterm_lets_streams_and_uploads_finish_and_flushes(serve, provider, held, tmp_path):

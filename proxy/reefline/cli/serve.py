@@ -3,23 +3,22 @@
 import argparse
 import asyncio
 import gc
-import logging
+import os
 import signal
+import socket
 import sys
-from collections.abc import Coroutine
-from typing import TYPE_CHECKING, Any, TypeVar
+from collections.abc import Sequence
 
 from reefline import __version__
 from reefline.cli.options import EVERYTHING, add_settings
+from reefline.errors import SettingsError
+from reefline.server.access import Gate
+from reefline.server.instances import Instance
+from reefline.server.process import log_to_stderr
+from reefline.server.process import run_loop as run_loop
+from reefline.server.sockets import bound, origin_of
 from reefline.settings.model import Settings
-from reefline.transport.routes import Router
-
-if TYPE_CHECKING:
-    from reefline.server.app import Server
-
-T = TypeVar("T")
-
-_SWITCH_INTERVAL_S = 0.0001  # how long the planner's thread may keep the event loop waiting
+from reefline_rules import policy
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -27,26 +26,55 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace, settings: Settings) -> int:
-    handler = logging.StreamHandler()
-    handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%H:%M:%S"))
-    logging.getLogger("reefline").addHandler(handler)
-    logging.getLogger("reefline").setLevel(logging.INFO)
-    return run_loop(_serve(settings))
+    if settings.workers > 1 and (settings.record or settings.replay):
+        raise SettingsError("a tape is recorded and replayed in order, by one process: use --workers 1 with it")
+    if settings.workers > 1 and sys.platform == "win32":
+        raise SettingsError("workers must be 1 on Windows")
+    gate = Gate(settings)  # it refuses an unguarded public address, before that is opened
+    log_to_stderr()
+    # The port opens before the proxy is imported, so a client that was started with it waits and is not refused.
+    with bound(settings.host, settings.port) as sockets:
+        if settings.workers == 1:
+            return run_loop(_serve(settings, sockets))
+        instance = Instance(os.getpid(), origin_of(settings.host, sockets), gate.operator_token)
+        return asyncio.run(_supervise(settings, instance, sockets))
 
 
-def run_loop(main: Coroutine[Any, Any, T]) -> T:
-    """For a process that is Reefline's own, so that the interpreter may be tuned for it."""
-    sys.setswitchinterval(_SWITCH_INTERVAL_S)
-    if sys.platform == "win32":
-        return asyncio.run(main)
-    import uvloop
+def describe_trigger(trigger: float | None, prefer: str) -> str:
+    """Where relief starts for a model that has no settings of its own."""
+    if trigger:
+        return f"{trigger:,.0f} tokens" if trigger > 1 else f"{trigger:.0%} of the usable size"
+    shares = {name: f"{each.trigger:.0%}" for name, each in policy.DEFAULTS.items()}
+    share, unpriced = shares["context" if prefer == "context" else "cost"], shares["context"]
+    other = f" ({unpriced} for a model without a price)" if prefer == "auto" and unpriced != share else ""
+    return f"{share} of the usable size{other}, or sooner if the client would compact first"
 
-    return uvloop.run(main)
 
-
-async def _serve(settings: Settings) -> int:
+async def _serve(settings: Settings, sockets: Sequence[socket.socket]) -> int:
+    stop = _set_by_a_signal()
     from reefline.server.app import serving
 
+    async with serving(settings, sockets=sockets) as server:
+        gc.freeze()
+        tape = [server.tape.banner] if server.tape else []
+        print(_banner(server.settings, server.instance, server.judge.banner, *tape), flush=True)
+        await stop.wait()
+    if server.tape:
+        print(server.tape.summary())
+    return 1 if server.tape and server.tape.failures else 0
+
+
+async def _supervise(settings: Settings, instance: Instance, sockets: Sequence[socket.socket]) -> int:
+    stop = _set_by_a_signal()
+    from reefline.server.workers.supervisor import supervising
+
+    async with supervising(settings, instance, sockets) as judge:
+        print(_banner(settings, instance, judge, f"Workers: {settings.workers}"), flush=True)
+        await stop.wait()
+    return 0
+
+
+def _set_by_a_signal() -> asyncio.Event:
     stop, loop = asyncio.Event(), asyncio.get_running_loop()
 
     def on_signal(number: int, frame: object) -> None:
@@ -55,35 +83,28 @@ async def _serve(settings: Settings) -> int:
 
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, on_signal)
-    async with serving(settings) as server:
-        gc.freeze()
-        print(_banner(server), flush=True)
-        await stop.wait()
-    if server.tape:
-        print(server.tape.summary())
-    return 1 if server.tape and server.tape.failures else 0
+    return stop
 
 
-def _banner(server: "Server") -> str:
-    settings, router = server.settings, Router(server.settings)
-    base = f"{server.origin}/t/TOKEN" if server.gate.guarded else server.origin
+def _banner(settings: Settings, instance: Instance, *more: str) -> str:
+    from reefline.transport.routes import Router
+
+    router = Router(settings)
+    base = f"{instance.url}/t/TOKEN" if settings.access_token or settings.callers else instance.url
     named = {f"/{name}": route for name, route in router.named.items()}
     routes = [f"  {name:<10} -> {route.base}" for name, route in (router.defaults | named).items()]
     window = f"{settings.window:,} tokens" if settings.window else "by model"
-    size = settings.trigger or 0.8
-    trigger = f"{size:,.0f} tokens" if size > 1 else f"{size:.0%} of the usable size"
     return "\n".join(
         [
-            f"Reefline {__version__} is listening on {server.origin}" + (" in shadow mode" if settings.shadow else ""),
+            f"Reefline {__version__} is listening on {instance.url}" + (" in shadow mode" if settings.shadow else ""),
             "Set your agent's base URL:",
             f"  ANTHROPIC_BASE_URL={base}",
             f"  OPENAI_BASE_URL={base}/v1",
             f"  GOOGLE_GEMINI_BASE_URL={base}",
-            *([] if server.tape and server.tape.offline else ["Routes:", *routes]),
-            *([server.tape.banner] if server.tape else []),
-            *([f"Settings: {settings.config}"] if settings.config else []),
-            f"Window: {window}; relief starts at {trigger}",
-            server.judge.banner,
-            f"Dashboard: {server.dashboard_url}",
+            *([] if settings.replay and not settings.record_misses else ["Routes:", *routes]),
+            *([f"Settings: {', '.join(settings.config_files)}"] if settings.config_files else []),
+            f"Window: {window}; relief starts at {describe_trigger(settings.trigger, settings.prefer)}",
+            *more,
+            f"Dashboard: {instance.dashboard_url}",
         ]
     )

@@ -4,19 +4,23 @@ import argparse
 import asyncio
 import json
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import msgspec
 
 from reefline.cli.options import add_json, add_settings
+from reefline.cli.serve import describe_trigger
 from reefline.cli.status_line import summary
 from reefline.cli.tables import table
+from reefline.judge import standings
 from reefline.server.instances import running
 from reefline.settings.model import FIELDS, Settings
 from reefline.store import opened
 
-_SHOWN_APART = ("host", "port", "upstream", "routes", "judge", "window", "trigger", "tokenizer")
+_SHOWN_APART = ("host", "port", "workers", "upstream", "routes", "judge", "window", "prefer", "trigger", "tokenizer")
+_PATIENCE_S = 3.0
+_PREFERENCES = {"auto": "auto: cost for a model that has a price, and context for any other"}
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -26,18 +30,19 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace, settings: Settings) -> int:
-    instances = running(settings.state_path)
-    proxies = [
-        status | {"dashboard": f"{instance.url}/_reefline/#token={instance.token}"}
-        for instance in instances
-        if (status := instance.ask("status"))
-    ]
-    relief = _last_relief(settings)
+    proxies, unreachable = [], []
+    for instance in running(settings.state_path):
+        if status := instance.ask("status", timeout=_PATIENCE_S):
+            proxies.append(status | {"dashboard": instance.dashboard_url})
+        else:
+            unreachable.append({"pid": instance.pid, "url": instance.url})
+    stored = asyncio.run(_from_the_store(settings))
     if arguments.json:
-        print(json.dumps({"proxies": proxies, "last_relief": relief}))
-    else:
-        nothing = table([[f"No proxy is running on {settings.state_path}. Start one with `reefline serve` or `run`."]])
-        print(*(map(_described, proxies) if proxies else [nothing]), table([[_relief_line(relief)]]), sep="\n\n")
+        print(json.dumps({"proxies": proxies, "unreachable": unreachable, **stored}))
+        return 0
+    parts = [*map(_described, proxies), *(table([[_silent(each)]]) for each in unreachable)]
+    nothing = f"No proxy is running on {settings.state_path}. Start one with `reefline serve` or `run`."
+    print(*(parts or [table([[nothing]])]), *_stored_parts(stored), sep="\n\n")
     return 0
 
 
@@ -45,11 +50,12 @@ def _described(status: Mapping[str, Any]) -> str:
     settings, judge = status["settings"], status["judge"]
     usual = Settings().model_dump(mode="json")
     changed = [name for name in FIELDS if name not in _SHOWN_APART and settings[name] and settings[name] != usual[name]]
-    trigger = settings["trigger"] or 0.8
+    workers = f"{len(status['workers'])} of {settings['workers']} running: {', '.join(map(str, status['workers']))}"
     rows = [
         ("Proxy", f"{status['url']} (process {status['pid']}, since {_when(status['started'])})"),
+        *([("Workers", workers)] if status["workers"] else []),
         ("Dashboard", status["dashboard"]),
-        ("Configuration", settings["config"] or "no file"),
+        ("Configuration", ", ".join(settings["config_files"]) or "no file"),
         *(("Route", f"{name} -> {base}") for name, base in status["routes"].items()),
         ("Window", f"{settings['window']:,} tokens" if settings["window"] else "by model"),
         *(
@@ -57,7 +63,8 @@ def _described(status: Mapping[str, Any]) -> str:
             for model, window in status["windows"].items()
             if window["size"]
         ),
-        ("Trigger", f"{trigger:,.0f} tokens" if trigger > 1 else f"{trigger:.0%} of the usable size"),
+        ("Trigger", describe_trigger(settings["trigger"], settings["prefer"])),
+        ("Prefers", _PREFERENCES.get(settings["prefer"], settings["prefer"])),
         ("Counting", status["tokenizer"]),
         *(("Setting", f"{name} = {json.dumps(settings[name], ensure_ascii=False)}") for name in changed),
         ("Judge", judge["detail"] if judge["state"] == "off" else f"{judge['state']}: {judge['detail']}"),
@@ -66,12 +73,24 @@ def _described(status: Mapping[str, Any]) -> str:
     return table(rows)
 
 
-def _last_relief(settings: Settings) -> Any:
-    async def latest() -> Any:
-        async with opened(settings) as store:
-            return msgspec.to_builtins(await store.journal.latest(["relieved"]))
+def _silent(proxy: Mapping[str, Any]) -> str:
+    return (
+        f"A proxy is running at {proxy['url']} (process {proxy['pid']}), but does not answer from here. "
+        "It may be busy, or in another container or network."
+    )
 
-    return asyncio.run(latest())
+
+async def _from_the_store(settings: Settings) -> Any:
+    """What holds whether or not a proxy is running."""
+    async with opened(settings) as store:
+        found = {"judge_records": await standings(store), "last_relief": await store.journal.latest(["relieved"])}
+        return msgspec.to_builtins(found)
+
+
+def _stored_parts(stored: Mapping[str, Any]) -> Iterator[str]:
+    if records := stored["judge_records"]:
+        yield table([[record["summary"]] for record in records])
+    yield table([[_relief_line(stored["last_relief"])]])
 
 
 def _relief_line(relief: Mapping[str, Any] | None) -> str:

@@ -39,7 +39,7 @@ def _line(instances: list[Instance]) -> str:
     if not instances:
         return "not running"
     own = next((each for each in instances if str(each.pid) == os.environ.get("REEFLINE_RUN")), instances[0])
-    if not (status := own.ask("status", timeout=_LINE_TIMEOUT_S)):
+    if not (status := own.ask("status?brief", timeout=_LINE_TIMEOUT_S)):
         return "busy"
     judge = status["judge"]["state"]
     notes = [", shadow" * status["settings"]["shadow"], f", judge {judge}" * (judge in ("loading", "failed"))]

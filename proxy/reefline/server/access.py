@@ -30,7 +30,7 @@ def _fingerprint(token: str) -> bytes:
 
 
 class Gate:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, operator_token: str = "") -> None:
         tokens = settings.callers | ({SHARED_CALLER: settings.access_token} if settings.access_token else {})
         self._callers = {_fingerprint(token): name for name, token in tokens.items()}
         self._exposed = not is_loopback(settings.host)
@@ -42,7 +42,7 @@ class Gate:
         names = (*settings.allowed_hosts, *((settings.host, socket.gethostname()) if self._exposed else ()))
         self._names = {name.lower() for name in names if name}
         self.guarded = bool(tokens)
-        self.operator_token = secrets.token_urlsafe(24)
+        self.operator_token = operator_token or secrets.token_urlsafe(24)
 
     def take_token(self, target: str, headers: Mapping[str, str]) -> tuple[str, str]:
         """The token that a request brings, and its path and query without it, even where none is needed."""

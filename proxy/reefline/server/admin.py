@@ -20,7 +20,8 @@ from reefline.store.briefs import DEFAULT_TOKENS
 class Pages:
     gate: Gate
     store: Store
-    status: Callable[[], Awaitable[Any]]
+    status: Callable[[bool], Awaitable[Any]]
+    """Takes whether a brief answer will do."""
     metrics: Callable[[], bytes]
     refresh_brief: Callable[[str, int], Awaitable[bool]]
     """Takes a conversation and a cap in tokens, and says whether the proxy has that conversation."""
@@ -42,7 +43,9 @@ class Pages:
         if page in ("status", "handoff"):
             if not viewer or viewer.caller is not None:
                 return _problem(401, "the operator's token is needed")
-            return web.json_response(await self.status()) if page == "status" else await self._handoff(request)
+            if page == "handoff":
+                return await self._handoff(request)
+            return web.json_response(await self.status("brief" in request.query))
         from reefline.server import dashboard
 
         return await dashboard.handle(request, page, self.store, viewer)
