@@ -13,12 +13,14 @@ from anthropic import AsyncAnthropic
 from google import genai
 from openai import AsyncOpenAI
 
+from reefline.server import TOKEN_HEADER
 from reefline.testing.standin import Provider
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="these use Unix signals and terminals")
 
 LONG_JOB = """
 import asyncio, os, subprocess, sys
+from reefline.server import TOKEN_HEADER
 from reefline.testing.standin import Agent, coding_session
 agent = Agent("anthropic", coding_session(40, seed=1), os.environ["ANTHROPIC_BASE_URL"])
 assert not asyncio.run(agent.play(every=13))[-1].error
@@ -104,7 +106,7 @@ async def test_input_output_arguments_and_exit_code_are_the_agents(machine):
 async def test_the_dashboards_link_comes_first_and_works(machine, http):
     child = await machine.start("run", *NOWHERE, "cat")
     page, token = re.search(r"(http\S+)#token=(\S+)", (await child.stderr.readline()).decode()).groups()
-    async with http.get(f"{page}status", headers={: token}) as reply:
+    async with http.get(f"{page}status", headers={TOKEN_HEADER: token}) as reply:
         assert reply.status == 200
     await child.communicate(b"")
 
