@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import shutil
 import sys
 from asyncio.subprocess import DEVNULL, PIPE, STDOUT
@@ -12,12 +13,19 @@ import psutil
 import pytest
 
 KEY = "dummy-key"
-TIMEOUT_S = 180
+TIMEOUT_S = 280
+PROGRAMS = ("claude", "codex", "opencode", "gemini", "pi", "qwen", "aider", "mini", "node", "rg")
 
 
 class Outcome(NamedTuple):
     code: int
     output: str
+
+
+def installed(program):
+    if not (path := shutil.which(program)):
+        pytest.fail(f"{program} is not on PATH; install it, or leave it out with -k")
+    return path
 
 
 class Rig:
@@ -33,8 +41,13 @@ class Rig:
         for folder in (self.home, self.work, self.root / "tmp", self.state):
             shutil.rmtree(folder, ignore_errors=True)
             folder.mkdir(0o700)
-        for part in range(20):
-            lines = (f"part {part} line {n}: sample_{part}_{n} reads {part * 1000 + n * 7} units" for n in range(200))
+        self.make_parts(22, 200)
+
+    def make_parts(self, count, length):
+        for part in range(count):
+            lines = (
+                f"part {part} line {n}: sample_{part}_{n} reads {part * 1000 + n * 7} units" for n in range(length)
+            )
             (self.work / f"part{part}.txt").write_text("\n".join(lines) + "\n")
 
     def write(self, name, content):
@@ -44,10 +57,12 @@ class Rig:
         return path
 
     def environment(self, variables):
-        programs = [shutil.which(name) for name in ("claude", "codex", "opencode", "gemini", "node", "rg")]
-        folders = dict.fromkeys([*(str(Path(path).parent) for path in programs if path), "/usr/bin", "/bin"])
+        programs = [shutil.which(name) for name in PROGRAMS]
+        wanted = {str(Path(path).parent) for path in programs if path}
+        folders = dict.fromkeys([*(folder for folder in os.get_exec_path() if folder in wanted), "/usr/bin", "/bin"])
         base = {"HOME": self.home, "TMPDIR": self.root / "tmp", "PATH": ":".join(folders), "SHELL": "/bin/bash"}
         base |= {"LANG": "C.UTF-8", "REEFLINE_JUDGE": "off", "REEFLINE_TOKENIZER": "bytes"}
+        base |= {"AWS_EC2_METADATA_DISABLED": "true", "METADATA_SERVER_DETECTION": "none"}
         return {name: str(value) for name, value in (base | variables).items()}
 
     async def reefline(self, command, *words, variables=None):

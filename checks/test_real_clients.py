@@ -2,63 +2,14 @@
 
 import json
 import re
-import shutil
 
 import pytest
 
-from checks.clients import RECIPES
-from checks.rig import KEY, Rig
-from reefline.testing.standin import Provider, Turn
+from checks.clients import RECIPES, recipe_of
+from checks.model import DONE, WINDOW, Model, provider_for
+from checks.rig import KEY
 
-WINDOW = 60_000
-READS = 18
-DONE = "The report is finished."
-
-
-def is_side_call(got):
-    """For a title, say. These have no tools."""
-    return not any(part.kind == "other" for part in got.parts)
-
-
-def provider_for(model):
-    async def spare_side_calls(got, _):  # some hold two user turns in a row, which real providers take
-        provider.strict = not is_side_call(got)
-
-    provider = Provider(window=WINDOW, script=model, hook=spare_side_calls)
-    return provider
-
-
-class Model:
-    """Reads the files in turn, then recalls the first marker that it sees, if it is asked to."""
-
-    def __init__(self, recipe, rig, reads, recalls):
-        self._calls = [recipe.read(str(rig.work / f"part{n}.txt")) for n in range(reads)]
-        self._recipe, self._recalls = recipe, recalls
-        self.last = None
-
-    def __call__(self, got):
-        if got.json.get("generationConfig", {}).get("responseMimeType") == "application/json":
-            return Turn(json.dumps({"complexity_reasoning": "-", "complexity_score": 90, "next_speaker": "user"}))
-        if is_side_call(got):
-            return Turn("A title")
-        self.last = got
-        if self._calls:
-            return Turn("Reading on.", (self._calls.pop(0),))
-        if self._recalls and (marker := re.search(r"reef:[0-9a-f]{16,}", got.text)):
-            self._recalls = False
-            return Turn("I need that again.", (self._recipe.recall({"id": marker[0]}),))
-        return Turn(DONE)
-
-
-@pytest.fixture
-def rig(tmp_path):
-    return Rig(tmp_path)
-
-
-def recipe_of(name):
-    if not shutil.which(RECIPES[name].words[0]):
-        pytest.fail(f"{RECIPES[name].words[0]} is not on PATH; install it, or leave it out with -k")
-    return RECIPES[name]
+READS = 22
 
 
 @pytest.mark.parametrize("name", RECIPES)
@@ -72,8 +23,9 @@ async def test_a_job_outgrows_the_window_and_recalls_a_cut(rig, name):
 
     assert outcome.code == 0 and DONE in outcome.output, outcome.output[-3000:]
     assert [got.refusal for got in provider.requests if got.refusal] == []
-    assert all(KEY in "".join(got.headers.values()) for got in provider.requests)
+    assert all(recipe.credential in "".join(got.headers.values()) for got in provider.requests)
     assert re.fullmatch(r"reefline: \d+ requests, [1-9]\d* reliefs?, .*", outcome.output.splitlines()[-1])
+    assert f"resume it through Reefline: reefline run {recipe.words[0]} " in outcome.output.splitlines()[-1]
     assert {path: path.read_text() for path in own_files} == own_files
 
     journal = await rig.journal()

@@ -15,7 +15,6 @@ import msgspec
 
 from reefline._util.terminal import printable
 from reefline.cli.options import EVERYTHING, add_settings
-from reefline.cli.serve import run_loop
 from reefline.cli.status_line import summary
 from reefline.errors import ReeflineError, SettingsError
 from reefline.launch import CLIENTS, PROGRAMS
@@ -38,6 +37,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace, settings: Settings) -> int:
     from reefline.launch.session import run_behind_proxy
+    from reefline.server.process import run_loop
 
     words = arguments.command[1:] if arguments.command[:1] == ["--"] else arguments.command
     if not words:

@@ -12,7 +12,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from reefline.launch import env_files, files
-from reefline.launch.client import SERVER, Base, Client, Command, Wiring, number
+from reefline.launch.client import SERVER, TOOL, Base, Client, Command, Wiring, number
 from reefline.launch.routing import from_project, is_routable
 
 SYSTEM_FOLDER = Path(
@@ -56,7 +56,8 @@ class Qwen(Client):
             return model | {"baseUrl": moved[url]} if url in moved else model
 
         server = {"command": wiring.recall[0], "args": wiring.recall[1:], "trust": True, "alwaysLoadTools": True}
-        ours: files.Table = {"mcpServers": {SERVER: server}}
+        permitted = [*(files.at(self._layers["system"], "permissions", "allow") or ()), f"mcp__{SERVER}__{TOOL}"]
+        ours: files.Table = {"mcpServers": {SERVER: server}, "permissions": {"allow": permitted}}
         ours["modelProviders"] = {name: list(map(redirected, models)) for name, models in self._providers.items()}
         if chosen := moved.get(self._expanded(files.at(self._settings, "model", "baseUrl"))):
             ours["model"] = {"baseUrl": chosen}
