@@ -10,16 +10,20 @@ from reefline.formats.record import Usage
 from reefline.transport.types import Head
 from reefline.wire.compression import Inflater, is_plain
 from reefline.wire.dialects import Dialect
+from reefline.wire.dialects.base import MISSHAPEN
 from reefline.wire.framing import LONGEST_EVENT, framing_of
 from reefline.wire.json_spans import Json, Unreadable
-from reefline.wire.overflow import Overflow, read_overflow
+from reefline.wire.overflow import Overflow, read_overflow, read_refusal
+from reefline.wire.overflow.envelope import FINISH_REASONS
 
 _MOST_HELD = 1 << 20
-_NEVER_SIZE = (401, 403, 404, 429)
+_LONGEST_EMPTY_REPLY = 4096
 _ERROR = re.compile(rb'"error"\s*+(?::\s*+[{"]|[,}])')
-_HOSTED_CALL = re.compile(rb'"content_block"\s*+:\s*+\{[^{}]*"(?:server|mcp)_tool_use"')
+# Signs that the first thing which a reply says is a refusal, though it is not called an error.
+_OTHER_REFUSAL = re.compile(rb'"(?:%s|base_resp|code)"' % "|".join(FINISH_REASONS).encode())
+_HOSTED_CALL = re.compile(rb'"content_block"\s*+:\s*+\{[^{}]{0,300}"(?:server|mcp)_tool_use"')
 _NOTABLE = re.compile(rb'"(?:(?:usage|usageMetadata|error)"\s*+:\s*+[{"]|(?:server|mcp)_tool_use"|prompt_eval_count")')
-_MISSHAPEN = (AttributeError, LookupError, TypeError, ValueError, RecursionError)
+_MISSHAPEN = (*MISSHAPEN, ValueError, RecursionError)
 
 
 class ReplyReader:
@@ -28,10 +32,11 @@ class ReplyReader:
         self._stream = framing_of(head.headers.get("Content-Type", "")) if head.status == 200 else None
         self._buffer = self._stream.unfinished if self._stream else bytearray()
         self._events: list[bytes] = []  # the first that is notable, and the last two
+        self._first_said = b""  # the first event that is more than an opening
         self._fed = 0
         self._inflater: Inflater | None = None
         self._unreadable = self._saw_hosted_call = False
-        self.undecided = head.status == 200 or (head.status >= 400 and head.status not in _NEVER_SIZE)
+        self.undecided = head.status == 200 or head.status >= 400
         """Whether this may yet turn out to be a refusal, with nothing so far that a client could use."""
         if not is_plain(encoding := head.headers.get("Content-Encoding", "")):
             try:
@@ -50,24 +55,36 @@ class ReplyReader:
             self._give_up()
 
     def end(self) -> None:
-        with suppress(Unreadable):
-            self._take(b"")
+        if self._buffer:
+            with suppress(Unreadable):
+                self._take(b"")
         self.undecided = False
 
     def complaint(self) -> bytes:
         """The error that the reply is, or that its stream has come to."""
         if self._status >= 400:
             return bytes(self._buffer)
+        first = self._first_said if self._stream else self._buffer
+        if _may_refuse(first) and read_overflow(self._status, bytes(first)):
+            return bytes(first)
         return next((event for event in self._notable() if _ERROR.search(event)), b"")
 
     def overflow(self) -> Overflow | None:
+        """The refusal that this is, if a smaller input would cure it."""
         complaint = self.complaint()
         return read_overflow(self._status, complaint) if complaint or self._status >= 400 else None
+
+    def refusal(self) -> Overflow | None:
+        """Like `overflow`, but also a refusal of the requested output, or a 400 that gives no cause."""
+        if self._unreadable and self._status == 400:
+            return None  # it may well give one
+        complaint = self.complaint()
+        return read_refusal(self._status, complaint) if complaint or self._status >= 400 else None
 
     def figures(self) -> tuple[Usage | None, int]:
         """The reported usage, and how many thinking blocks the provider says that it dropped."""
         usage, dropped = Usage(), 0
-        for event in self._parsed() if self._status == 200 else ():
+        for event in self._parsed():
             with suppress(*_MISSHAPEN):
                 self._dialect.usage(event, usage)
                 dropped += self._dialect.thinking_dropped(event)
@@ -75,7 +92,7 @@ class ReplyReader:
 
     def summed(self) -> bool:
         """Whether hosted tools have run, so that the usage may add up several passes over the prompt."""
-        for event in self._parsed() if self._status == 200 else ():
+        for event in self._parsed():
             with suppress(*_MISSHAPEN):
                 if self._dialect.is_summed(event):
                     return True
@@ -85,21 +102,24 @@ class ReplyReader:
         self._fed += len(piece)
         if self._stream:
             for event in self._stream.events(piece, None if self.undecided else _NOTABLE):
-                if _HOSTED_CALL.search(event):
-                    self._saw_hosted_call = True
-                elif _NOTABLE.search(event) or (self.undecided and _ERROR.search(event)):
-                    self._events.append(event)
-                    del self._events[1:-2]
-                self.undecided = self.undecided and self._is_opening(event)
+                self._take_event(event)
         else:
             self._buffer += piece
             if self.undecided and self._status == 200:
-                # Some gateways send spaces to keep the line open, and then an error under their 200.
-                self.undecided = len(self._buffer.strip()) < 16 or bool(_ERROR.search(self._buffer))
+                self.undecided = _may_become_refusal(self._buffer.strip())
         if self._fed > _MOST_HELD:
             self.undecided = False
         if len(self._buffer) > LONGEST_EVENT:
             self._give_up()
+
+    def _take_event(self, event: bytes) -> None:
+        if _HOSTED_CALL.search(event):
+            self._saw_hosted_call = True
+        elif _NOTABLE.search(event) or (self.undecided and _ERROR.search(event)):
+            self._events.append(event)
+            del self._events[1:-2]
+        if self.undecided and not self._is_opening(event):
+            self._first_said, self.undecided = event, False
 
     def _is_opening(self, event: bytes) -> bool:
         try:
@@ -111,7 +131,7 @@ class ReplyReader:
         return self._events if self._stream else [bytes(self._buffer)]
 
     def _parsed(self) -> Iterator[Json]:
-        for event in self._notable():
+        for event in self._notable() if self._status == 200 else ():
             with suppress(*_MISSHAPEN):
                 parsed: Any = json.loads(event)
                 yield from parsed if isinstance(parsed, list) else [parsed]
@@ -119,3 +139,13 @@ class ReplyReader:
     def _give_up(self) -> None:
         self._unreadable, self.undecided = True, False
         self._buffer.clear()
+
+
+def _may_refuse(first: bytes | bytearray) -> bool:
+    return len(first) < _LONGEST_EMPTY_REPLY and bool(_OTHER_REFUSAL.search(first))
+
+
+def _may_become_refusal(start: bytearray) -> bool:
+    """Some gateways send spaces to keep the line open, and then an error or an empty answer under their 200."""
+    unfinished = len(start) < _LONGEST_EMPTY_REPLY and start.startswith(b"{") and not start.endswith(b"}")
+    return len(start) < 16 or unfinished or _may_refuse(start) or bool(_ERROR.search(start))
