@@ -59,6 +59,11 @@ def test_flags_outrank_variables_which_outrank_the_file(tmp_path):
     assert (loaded.port, loaded.window, loaded.trigger) == (3, 2000, 0.7)
 
 
+def test_variables_are_read_as_people_type_them(tmp_path):
+    loaded = from_file(tmp_path, "", environ={"REEFLINE_WINDOW": "1e6", "REEFLINE_PINS": "a, b", "reefline_port": "1"})
+    assert (loaded.window, loaded.pins, loaded.port) == (1_000_000, ("a", "b"), 8484)
+
+
 def test_a_models_policy_outranks_its_route_but_not_a_flag(tmp_path):
     text = """
         window = 1000
@@ -156,6 +161,9 @@ def test_a_file_saved_on_windows_reads_the_same(tmp_path):
         ('upstream = "http://localhost:${PORT}"', "must be an http:// or https:// URL"),
         ('upstream = "http://localhost:/v1"', "must be an http:// or https:// URL"),
         ('routes.a.upstream = "http://localhost:99999"', "routes.a.upstream"),
+        ("keep_mb = true", "keep_mb .* must be above 0, not True"),
+        ("models.a.trigger = true", "models.a.trigger"),
+        ("target = 0.99", r"target \(0.99\) must be below the trigger"),
         ("compacts_at = 80", "compacts_at must be a ratio"),
         ("[models.a]\nwindw = 1", "unknown field `windw`"),
         ("window = ", "is not valid TOML"),

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self, get_origin
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, Field, with_config
+from pydantic import AfterValidator, BeforeValidator, Field, with_config
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from reefline.settings import files
@@ -20,10 +20,19 @@ def _with_host_and_port(url: str) -> str:
     return url
 
 
+def _as_number(value: object) -> object:
+    """pydantic would take `true` for 1, and refuse `1e6` as a whole number."""
+    if isinstance(value, bool):
+        raise ValueError("it must be a number")
+    return float(value) if isinstance(value, str) else value
+
+
 _URL = r"https?://[^/\s?#@]+(/[^\s?#]*)?"
 Url = Annotated[str, Field(pattern=f"^{_URL}$"), AfterValidator(_with_host_and_port)]
-Tokens = Annotated[int, Field(ge=256)]
-Size = Annotated[float, Field(gt=0, le=1e9)]
+Whole = Annotated[int, BeforeValidator(_as_number)]
+Number = Annotated[float, BeforeValidator(_as_number)]
+Tokens = Annotated[Whole, Field(ge=256)]
+Size = Annotated[Number, Field(gt=0, le=1e9)]
 Secret = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{16,}$")]
 Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]*$")]
 Texts = tuple[str, ...]
@@ -67,8 +76,8 @@ class Settings(BaseSettings):
     model_config = SettingsConfigDict(frozen=True, env_prefix="REEFLINE_", validate_default=False)
 
     host: str = _about("Address to listen on", "a host name or IP address", "127.0.0.1")
-    port: int = _about("Port to listen on; 0 takes a free one", "0 to 65535", 8484, ge=0, le=65535)
-    workers: int = _about("Processes that serve the port", "1 to 64", 1, ge=1, le=64)
+    port: Whole = _about("Port to listen on; 0 takes a free one", "0 to 65535", 8484, ge=0, le=65535)
+    workers: Whole = _about("Processes that serve the port", "1 to 64", 1, ge=1, le=64)
     upstream: Url | None = _about("Send everything but named routes to this provider", A_URL)
     window: Tokens | None = _about("The context window, in tokens", A_COUNT)
     prefer: Preference = _about(
@@ -95,13 +104,13 @@ class Settings(BaseSettings):
         pattern=f"^(auto|off|laya|{_URL})$",
     )
     judge_model: str | None = _about("The judge's model", "a model name or a checkpoint folder")
-    judge_deadline: float = _about(
+    judge_deadline: Number = _about(
         "The longest wait for the judge", "seconds, above 0 and up to 600", 5.0, gt=0, le=600
     )
     judge_key_env: str = _about(
         "The variable that holds a hosted judge's key", "a variable's name", "REEFLINE_JUDGE_KEY"
     )
-    judge_daily_cap: int = _about("Calls a day to a hosted judge", "0 or more", 400, ge=0)
+    judge_daily_cap: Whole = _about("Calls a day to a hosted judge", "0 or more", 400, ge=0)
 
     record: str | None = _about("Record every exchange to this tape", "a path")
     replay: str | None = _about("Answer from this tape, with no upstream", "a path")
@@ -123,15 +132,15 @@ class Settings(BaseSettings):
     store: str | None = _about(
         "Keep state in Valkey or Redis instead", "a redis:// or rediss:// URL", pattern="^rediss?://"
     )
-    keep_days: float = _about("Days that unused plans and originals stay", "above 0", 30.0, gt=0)
-    keep_mb: int = _about("Megabytes of originals above which old ones go", "above 0", 2048, gt=0)
+    keep_days: Number = _about("Days that unused plans and originals stay", "above 0", 30.0, gt=0)
+    keep_mb: Whole = _about("Megabytes of originals above which old ones go", "above 0", 2048, gt=0)
 
     access_token: Secret | None = _about("A token that every caller must bring", "16 or more letters, digits, - or _")
     trusted_network: bool = _about("Serve beyond loopback without a token", A_SWITCH, False)
     allowed_hosts: Texts = _about("Further names under which /_reefline/ may be reached", "a list of host names", ())
     ca_file: str | None = _about("Further certificate authorities to trust upstream", "a PEM file")
-    max_body_mb: int = _about("The largest request, decompressed too", "above 0", 256, gt=0)
-    upstream_timeout: float = _about("The longest silence from an upstream", "seconds, above 0", 3600.0, gt=0)
+    max_body_mb: Whole = _about("The largest request, decompressed too", "above 0", 256, gt=0)
+    upstream_timeout: Number = _about("The longest silence from an upstream", "seconds, above 0", 3600.0, gt=0)
     debug: bool = _about("Log the frames of a fault in Reefline, without conversation text", A_SWITCH, False)
 
     callers: dict[Name, Secret] = _about(

@@ -14,6 +14,9 @@ from pydantic_settings import EnvSettingsSource
 from reefline.errors import SettingsError
 from reefline.settings.files import PROJECT_FILE, find_files, layered, named_file, read_file
 from reefline.settings.model import A_SIZE, FIELDS, PATTERNS, TABLES, Policy, Settings, describe, flag, is_list
+from reefline_rules.policy import DEFAULTS
+
+_LATEST_TRIGGER = max(shares.trigger for shares in DEFAULTS.values())
 
 
 class _Variables(EnvSettingsSource):
@@ -23,7 +26,7 @@ class _Variables(EnvSettingsSource):
             return None
         if describe(field_name)[1] == PATTERNS:
             return [line for line in value.splitlines() if line]
-        return value.split(",") if is_list(field_name) else value
+        return [item.strip() for item in value.split(",")] if is_list(field_name) else value
 
 
 def load(flags: Mapping[str, Any], environ: Mapping[str, str] = os.environ) -> Settings:
@@ -31,7 +34,7 @@ def load(flags: Mapping[str, Any], environ: Mapping[str, str] = os.environ) -> S
     tables = {path: read_file(path) for path in find_files(flags, environ)}
     filed: dict[str, Any] = reduce(layered, tables.values(), {})
     variables = _Variables(Settings)
-    variables.env_vars = {name.lower(): value for name, value in environ.items()}
+    variables.env_vars = {name.lower(): value for name, value in environ.items() if name.isupper()}
     exported, flagged = variables(), {name: flags[name] for name in flags if name in FIELDS}
     origins = {name: f"{name} in {_files_with(name, tables)}" for name in filed}
     origins |= {name: f"REEFLINE_{name.upper()}" for name in exported} | {name: flag(name) for name in flagged}
@@ -81,11 +84,11 @@ def _check_together(settings: Settings) -> None:
     policies: dict[str, Policy | Settings] = {"": settings}
     policies |= {f'models."{glob}".': policy for glob, policy in settings.models.items()}
     for where, policy in policies.items():
-        trigger, target = policy.trigger or settings.trigger, policy.target or settings.target
+        trigger, target = policy.trigger or settings.trigger or _LATEST_TRIGGER, policy.target or settings.target
         for name, size in (("trigger", trigger), ("target", target), ("compacts_at", policy.compacts_at)):
             if size and 1 < size < 256:
                 raise SettingsError(f"{where}{name} must be {A_SIZE}, not {size:g}")
-        if target and trigger and (target > 1) == (trigger > 1) and target >= trigger:
+        if target and (target > 1) == (trigger > 1) and target >= trigger:
             raise SettingsError(f"{where}target ({target:g}) must be below the trigger ({trigger:g})")
     for name in (name for name in FIELDS if describe(name)[1] == PATTERNS):
         for pattern in getattr(settings, name):

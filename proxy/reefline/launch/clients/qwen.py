@@ -56,8 +56,8 @@ class Qwen(Client):
             return model | {"baseUrl": moved[url]} if url in moved else model
 
         server = {"command": wiring.recall[0], "args": wiring.recall[1:], "trust": True, "alwaysLoadTools": True}
-        permitted = [*(files.at(self._layers["system"], "permissions", "allow") or ()), f"mcp__{SERVER}__{TOOL}"]
-        ours: files.Table = {"mcpServers": {SERVER: server}, "permissions": {"allow": permitted}}
+        server["includeTools"] = [TOOL]  # named here, a read-only tool is called without a review by the model
+        ours: files.Table = {"mcpServers": {SERVER: server}}
         ours["modelProviders"] = {name: list(map(redirected, models)) for name, models in self._providers.items()}
         if chosen := moved.get(self._expanded(files.at(self._settings, "model", "baseUrl"))):
             ours["model"] = {"baseUrl": chosen}
