@@ -14,7 +14,7 @@ from reefline.server import TOKEN_HEADER
 from reefline.server.access import FOREIGN, Gate
 from reefline.settings.model import Settings
 from reefline.transport.routes import Router
-from reefline.transport.types import Client, Head, Request, UpstreamError, give, record_of
+from reefline.transport.types import Answer, Client, Head, Request, UpstreamError, give, record_of
 from reefline.transport.upstream import Upstream, end_to_end, is_websocket
 from reefline.wire.dialects import endpoint_of
 
@@ -24,13 +24,17 @@ Handle = Callable[[Request, Client], Awaitable[None]]
 OwnPages = Callable[[web.BaseRequest, str, str], Awaitable[web.StreamResponse]]
 
 _OWN = re.compile(rf"{OWN_PREFIX}(/[^?]*)?(?:\?|$)")
+_REQUEST_HEADER = "X-Reefline-Request"
 _MOST_RECORDED = 1 << 32  # a client may declare any length at all
 _OURS_TO_SET = (hdrs.HOST, hdrs.CONTENT_LENGTH, hdrs.EXPECT, TOKEN_HEADER)
 _NO_TOKEN = "an access token is needed: put /t/TOKEN at the start of the base URL's path"
 
 
 class _Refusal(Exception):
-    """A status and a message."""
+    """A reply that Reefline gives by itself. `reason` is for the journal."""
+
+    def __init__(self, status: int, reason: str, message: str, size: int = 0) -> None:
+        self.status, self.reason, self.message, self.size = status, reason, message, size
 
 
 class _Response(web.StreamResponse):
@@ -85,57 +89,84 @@ class Front:
         token, target = self._gate.take_token(incoming.raw_path, incoming.headers)
         if own := _OWN.match(target):
             return await self._own(incoming, own[1] or "", token)
-        route, target = self._router.choose(target, incoming.headers)
+        route, rest = self._router.choose(target, incoming.headers)
         caller, client = self._gate.caller(token), _Client(incoming)
-        request = Request(
-            incoming.method, route, target, end_to_end(incoming.headers, *_OURS_TO_SET), b"", caller or ""
-        )
+        request = Request(incoming.method, route, rest, end_to_end(incoming.headers, *_OURS_TO_SET), b"", caller or "")
         with suppress(ConnectionError):  # the client has left
-            try:
-                if caller is None:
-                    raise _Refusal(401, _NO_TOKEN)
-                if self._gate.is_dns_rebinding(incoming.headers):
-                    raise _Refusal(403, FOREIGN)
-                if route.escapes_base(request.path):
-                    raise _Refusal(400, "the .. in this path would leave its route")
-                if is_websocket(incoming.headers):
-                    return await self._upgrade(incoming, request)
-                await self._handle(request._replace(body=await self._body(incoming, request)), client)
-            except _Refusal as refusal:
-                await give(client, error_replies.error(error_replies.dialect_for(request), *refusal.args))
+            if caller is None:
+                await give(client, _error(request, 401, _NO_TOKEN))
+            elif self._is_from_a_web_page(incoming, request):
+                await give(client, _error(request, 403, FOREIGN))
+            else:
+                try:
+                    self._check_destination(target, request)
+                    if is_websocket(incoming.headers):
+                        return await self._upgrade(incoming, request)
+                    await self._handle(request._replace(body=await self._body(incoming)), client)
+                except _Refusal as refusal:
+                    await give(client, self._refuse(request, refusal))
         return client.response
 
-    async def _body(self, incoming: web.BaseRequest, request: Request) -> bytes:
-        self._check_size(request, incoming.content_length or 0)
+    def _is_from_a_web_page(self, incoming: web.BaseRequest, request: Request) -> bool:
+        """Elsewhere a page needs a key of its own. On a route that signs, it would spend Reefline's."""
+        if request.route.signs and not self._gate.guarded and hdrs.ORIGIN in incoming.headers:
+            return self._gate.is_foreign(incoming.headers)
+        return self._gate.is_dns_rebinding(incoming.headers)
+
+    def _check_destination(self, target: str, request: Request) -> None:
+        if request.route.escapes_base(request.path):
+            raise _Refusal(400, "bad-path", "the .. in this path would leave its route")
+        if self._upstream and (objection := self._router.objection(target, request.headers)):  # replay sends nothing
+            raise _Refusal(400, "no-upstream", objection)
+
+    def _refuse(self, request: Request, refusal: _Refusal) -> Answer:
+        record = record_of(request)
+        record.status, record.reason = refusal.status, f"{refusal.reason}: {refusal.message}"
+        record.bytes_in = min(refusal.size, _MOST_RECORDED)
+        self._journal(record)
+        head, body = _error(request, refusal.status, refusal.message)
+        head.headers[_REQUEST_HEADER] = record.id
+        return head, body
+
+    async def _body(self, incoming: web.BaseRequest) -> bytes:
+        self._check_size(incoming.content_length or 0)
         if incoming.headers.get(hdrs.EXPECT, "").lower() == "100-continue":
             await incoming.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
         chunks, size, content = [], 0, incoming.content
         try:
             while chunk := content.read_nowait() or await _more(content):
                 chunks.append(chunk)
-                self._check_size(request, size := size + len(chunk))
+                self._check_size(size := size + len(chunk))
             return b"".join(chunks)
         except TimeoutError:
-            raise _Refusal(408, f"no more of the body came for {UPLOAD_SILENCE_S} s") from None
+            raise _Refusal(408, "bad-upload", f"no more of the body came for {UPLOAD_SILENCE_S} s") from None
         except (HttpProcessingError, web.RequestPayloadError):
-            raise _Refusal(400, "the body's chunks are malformed") from None
+            raise _Refusal(400, "bad-upload", "the body's chunks are malformed") from None
 
-    def _check_size(self, request: Request, size: int) -> None:
+    def _check_size(self, size: int) -> None:
         if size > self._limit:
-            message, record = f"the body is larger than {self._limit >> 20} MB (max_body_mb)", record_of(request)
-            record.status, record.reason, record.bytes_in = 413, f"over-limit: {message}", min(size, _MOST_RECORDED)
-            self._journal(record)
-            raise _Refusal(413, message)
+            raise _Refusal(413, "over-limit", f"the body is larger than {self._limit >> 20} MB (max_body_mb)", size)
 
     async def _upgrade(self, incoming: web.BaseRequest, request: Request) -> web.StreamResponse:
         if endpoint_of(request.path) or not self._upstream:  # on this status, Codex turns to HTTP at once
-            raise _Refusal(426, "use HTTP here: over a WebSocket the provider would hold the history")
+            raise _Refusal(426, "websocket", "use HTTP here: over a WebSocket the provider would hold the history")
         from reefline.server.websocket import pass_through
 
+        record = record_of(request)
+        record.reason = "websocket"
+
+        def answered(response: web.StreamResponse) -> None:
+            record.status, response.headers[_REQUEST_HEADER] = response.status, record.id
+            self._journal(record)
+
         try:
-            return await pass_through(incoming, request, self._upstream, self._limit)
+            return await pass_through(incoming, request, self._upstream, self._limit, answered)
         except UpstreamError as error:
-            raise _Refusal(502, str(error)) from None
+            raise _Refusal(502, "websocket", str(error)) from None
+
+
+def _error(request: Request, status: int, message: str) -> Answer:
+    return error_replies.error(error_replies.dialect_for(request), status, message)
 
 
 async def _more(content: StreamReader) -> bytes:

@@ -1,6 +1,7 @@
 """Passes WebSockets through, for APIs whose conversations Reefline doesn't manage."""
 
 import asyncio
+from collections.abc import Callable
 from contextlib import suppress
 
 import aiohttp
@@ -29,9 +30,13 @@ async def _stop_at_refusal(request: aiohttp.ClientRequest, send: aiohttp.ClientH
 
 
 async def pass_through(
-    incoming: web.BaseRequest, request: Request, upstream: Upstream, limit: int
+    incoming: web.BaseRequest,
+    request: Request,
+    upstream: Upstream,
+    limit: int,
+    answered: Callable[[web.StreamResponse], None],
 ) -> web.StreamResponse:
-    """Raises `UpstreamError`."""
+    """`answered` sees the reply to the handshake before the client does. Raises `UpstreamError`."""
     offered = [name.strip() for name in request.headers.get("Sec-WebSocket-Protocol", "").split(",") if name.strip()]
     headers = [
         (name, value) for name, value in request.headers.items() if not name.lower().startswith("sec-websocket-")
@@ -43,11 +48,13 @@ async def pass_through(
                 url_of(request), headers=headers, protocols=offered, proxy=proxy, max_msg_size=limit
             )
     except _Refused as refused:
+        answered(refused.response)
         return refused.response
     except (aiohttp.ClientError, OSError) as error:
         raise upstream.unreachable(request, error) from error
     async with far:
         near = web.WebSocketResponse(protocols=[far.protocol] if far.protocol else [], max_msg_size=limit)
+        answered(near)
         await near.prepare(incoming)
         await asyncio.gather(_pump(near, far), _pump(far, near))
     return near

@@ -3,14 +3,18 @@
 import re
 from collections.abc import Mapping
 from typing import NamedTuple
+from urllib.parse import urlsplit
 
 from reefline.settings.model import Settings
+from reefline.transport.credentials import issuers
 
 
 class Route(NamedTuple):
     name: str
     base: str
     """The upstream's URL, as it was given but for a trailing slash."""
+    signs: bool = False
+    """Whether Reefline signs its requests for AWS."""
 
     def url(self, target: str) -> str:
         """Where a path and query go. A base that names its API version stands in for the path's own."""
@@ -47,8 +51,10 @@ PROVIDERS = {
     "chatgpt": "https://chatgpt.com/backend-api/codex",
     "gemini": "https://generativelanguage.googleapis.com",
 }
-# The first sign that a request shows chooses its provider. Credentials come before paths, so that a key goes to the
-# provider that issued it.
+_ISSUERS = {"anthropic": "anthropic", "openai": "openai", "chatgpt": "openai", "gemini": "google"}
+# Paths of Vertex, Code Assist, Azure, Bedrock and Ollama, whose hosts only the user knows.
+_OTHER_HOSTS_PATH = re.compile(r"(/v1\w*)?/(projects|publishers)/|/v1internal|/openai/|/model/|/api/(?!codex/)")
+# The first sign that a request shows chooses its provider.
 _HEADER_SIGNS = (
     ("anthropic-version", "", "anthropic"),
     ("x-goog-api-key", "", "gemini"),
@@ -64,7 +70,10 @@ _PATH_SIGNS = (
 
 class Router:
     def __init__(self, settings: Settings) -> None:
-        self.named = {name: Route(name, route.upstream.rstrip("/")) for name, route in settings.routes.items()}
+        self.named = {
+            name: Route(name, route.upstream.rstrip("/"), route.sign == "aws")
+            for name, route in settings.routes.items()
+        }
         if settings.upstream:
             self.defaults = {"upstream": Route("upstream", settings.upstream.rstrip("/"))}
         else:
@@ -72,13 +81,36 @@ class Router:
 
     def choose(self, target: str, headers: Mapping[str, str]) -> tuple[Route, str]:
         """The route for a path and query, and what is left of them. `headers` must ignore case."""
-        if self.named:
-            name = re.split(r"[/?]", target[1:], maxsplit=1)[0]
-            if name in self.named:
-                return self.named[name], target[len(name) + 1 :]
+        if route := self._named_in(target):
+            return route, target[len(route.name) + 1 :]
         if route := self.defaults.get("upstream"):
             return route, target
         for header, start, provider in _HEADER_SIGNS:
             if header in headers and headers[header].startswith(start):
                 return self.defaults[provider], target
         return self.defaults[next((name for sign, name in _PATH_SIGNS if sign.match(target)), "openai")], target
+
+    def objection(self, target: str, headers: Mapping[str, str]) -> str | None:
+        """Why a request must not go where `choose` sends it.
+
+        A provider's own host is only a guess, unless the request or `upstream` names it. So it gets nothing but
+        requests whose credentials are all recognisably that provider's.
+        """
+        if "upstream" in self.defaults or self._named_in(target):
+            return None
+        route = self.choose(target, headers)[0]
+        if urlsplit(route.base).hostname != urlsplit(PROVIDERS[route.name]).hostname:
+            return None
+        found = issuers(target, headers)
+        if not found:
+            cause = "this request has no API key"
+        elif found != {_ISSUERS[route.name]}:
+            cause = f"this request has a key that {urlsplit(route.base).hostname} does not seem to have issued"
+        elif _OTHER_HOSTS_PATH.match(target):
+            cause = "this path belongs to a provider whose address Reefline does not know"
+        else:
+            return None
+        return f"{cause}, so it was not sent. Start Reefline with --upstream URL to say which provider it is for"
+
+    def _named_in(self, target: str) -> Route | None:
+        return self.named.get(re.split(r"[/?]", target[1:], maxsplit=1)[0]) if self.named else None

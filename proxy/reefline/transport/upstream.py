@@ -1,10 +1,11 @@
-"""The connection to providers. It adds no header, keeps no cookie and follows no redirect."""
+"""The connection to providers. It keeps no cookie, follows no redirect, and adds no header but a signature."""
 
 import asyncio
 import ssl
 import time
 import warnings
 from collections.abc import Mapping
+from contextlib import closing
 from contextvars import ContextVar
 from functools import lru_cache, partial
 from typing import Any
@@ -15,8 +16,9 @@ from multidict import CIMultiDict
 from yarl import URL
 
 from reefline.settings.model import Settings
+from reefline.transport import signing
 from reefline.transport.network import proxy_for, tls
-from reefline.transport.types import Head, Reply, Request, UpstreamError
+from reefline.transport.types import Answer, Head, Reply, Request, UpstreamError
 
 MAX_HEADER_BYTES = 1 << 17
 MAX_HEADERS = 512
@@ -85,8 +87,21 @@ class _Reply:
         self._response.close()
 
 
+class _OwnReply:
+    def __init__(self, answer: Answer) -> None:
+        self.head, self._body = answer
+
+    async def read(self) -> bytes:
+        body, self._body = self._body, b""
+        return body
+
+    def close(self) -> None:
+        pass
+
+
 class Upstream:
     def __init__(self, settings: Settings) -> None:
+        self._signer = signing.Signer(settings)
         self._session = partial(
             aiohttp.ClientSession,
             connector=_Connector(limit=0, ssl=tls(settings)),
@@ -106,6 +121,15 @@ class Upstream:
         return self._session(connector_owner=False, middlewares=[middleware])
 
     async def send(self, request: Request) -> Reply:
+        if signing.needs_signing(request):
+            return await self._send_or_retry(await asyncio.to_thread(self._signer.sign, request))
+        reply = await self._send_or_retry(request)
+        if reply.head.status in (401, 403) and signing.is_signed(request.headers):  # a gateway may not check it
+            with closing(reply):
+                return _OwnReply(signing.advice(reply.head, await reply.read()))
+        return reply
+
+    async def _send_or_retry(self, request: Request) -> Reply:
         began, unused = time.monotonic(), _reused.set(False)
         try:
             async with asyncio.timeout(self._timeout_s):  # aiohttp's own clock only starts once the body has gone out
