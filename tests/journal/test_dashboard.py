@@ -1,95 +1,68 @@
-import aiohttp
+"""The dashboard's data, and who may see it."""
+
+import time
+
 import pytest
 
-from reefline.formats.plan import StoredPlan
-from reefline.formats.record import Diagnosis, Edit
-from reefline.store import Archived
-from reefline_rules.conversation import Address
-from reefline_rules.plan import Cut, Fold, Item, Plan, Rung
-from tests.journal.browser import chromium
+from reefline.formats.record import Usage
 from tests.store.fixtures import record
 
-HOSTILE = '<img src=x onerror="document.title=1"></pre><script>document.title=1</script>\x1b[2J\u202e'
-SIZES = {"window": 1000, "usable": 1000, "trigger": 800, "caller": "ann", "model": "<b>model</b>"}
+pytestmark = pytest.mark.usefixtures("filled")
+
+PRIVATE = ["api/request?id=relief", "api/cut?request=relief&id=reef:aa", "recall?id=aa", "api/summary?id=c1"]
+PRIVATE += ["api/search?q=kept&request=relief"]
+LISTS = ["api/conversations", "api/conversation?id=c1", "api/totals", "api/other", "api/pulse", "api/elsewhere?q=kept"]
 
 
-@pytest.fixture(autouse=True)
-async def filled(store):
-    plan = Plan(
-        (Cut(Address(2, 0), "kept line\n[shortened]", "reef:aa", "excerpt", "Read", 500, 20),),
-        (Fold(3, 5, "the index", ids=("reef:bb",)),),
-    )
-    originals = [
-        Archived("reef:aa", "result", "Read a.py", f"kept line\n{HOSTILE}\ud800", "ann"),
-        Archived("reef:bb", "chapter", "Early work", "# Early work", "ann"),
-    ]
-    await store.plans.put_plan("p", StoredPlan(plan=plan, salt="", unbound=0).encode(), [], originals)
-    edits = [Edit("reef:aa", "excerpt", "Read", 2, 500, 20), Edit("reef:bb", "chapter", "", 3, 90, 10)]
-    diagnosis = Diagnosis(900, 100, 200, 0, 0, [Item(HOSTILE, 900)], "Shorten the system prompt.")
-    turns = [
-        {"id": "first", "tokens_in": 500, "tokens_out": 500},
-        {"id": "relief", "outcome": "relieved", "plan": "p", "edits": edits, "tokens_in": 900, "tokens_out": 340},
-        {"id": "later", "outcome": "planned", "plan": "p", "tokens_in": 1000, "tokens_out": 440},
-        {"outcome": "refused", "diagnosis": diagnosis, "steps": [Rung("facts", 0, "none")], "tokens_out": 1200},
-    ]
-    await store.journal.append([record(conversation="bobs", caller="bob"), *(record(**SIZES | turn) for turn in turns)])
+async def test_all_data_needs_a_token(get):
+    for path in PRIVATE + LISTS:
+        assert [(await get(who, path))[0] for who in ("", "wrong", "ann", "operator")] == [401, 401, 200, 200], path
 
 
-@pytest.fixture
-def get(site):
-    async def fetch(who, path):
-        headers = {"X-Reefline-Token": site.tokens.get(who, who)}
-        async with aiohttp.request("GET", site.make_url(f"/_reefline/{path}"), headers=headers) as reply:
-            return reply.status, await reply.json()
-
-    return fetch
-
-
-PRIVATE = ["api/request?id=relief", "api/cut?request=relief&id=reef:aa", "recall?id=aa"]
-
-
-@pytest.mark.parametrize("path", [*PRIVATE, "api/conversations", "api/conversation?id=c1"])
-async def test_all_data_needs_a_token(get, path):
-    assert [(await get(who, path))[0] for who in ("", "wrong", "ann", "operator")] == [401, 401, 200, 200]
-
-
-async def test_a_caller_sees_nothing_of_another(get):
+async def test_a_caller_sees_nothing_of_another(get, store):
+    await store.journal.append([record(conversation="", outcome="passed", caller="ann", id="unread")])
     assert [each["id"] for each in (await get("bob", "api/conversations"))[1]] == ["bobs"]
     assert len((await get("operator", "api/conversations"))[1]) == 2
-    assert await get("bob", "api/conversation?id=c1&caller=ann") == (200, [])
-    assert [(await get("bob", path))[0] for path in PRIVATE] == [404] * 3
+    assert await get("bob", "api/conversation?id=c1&caller=ann") == await get("bob", "api/other") == (200, [])
+    assert [(await get("bob", path))[0] for path in PRIVATE] == [404] * len(PRIVATE)
+    assert (await get("bob", "api/cut?request=bobs-first&id=reef:aa"))[0] == 404
+    assert (await get("bob", "api/totals"))[1]["total"]["requests"] == 1
+    for who, count in (("ann", 1), ("bob", 0)):
+        assert len((await get(who, "api/elsewhere?q=kept"))[1]["conversations"]) == count
+        assert len((await get(who, "api/search?q=relief"))[1]["requests"]) == count
 
 
-async def test_a_request_under_an_earlier_plan_shows_that_plans_edits(get):
-    assert [edit["id"] for edit in (await get("ann", "api/request?id=later"))[1]["edits"]] == ["reef:aa", "reef:bb"]
+async def test_a_request_under_an_earlier_plan_names_each_of_its_cuts(get):
+    cuts = (await get("ann", "api/request?id=later"))[1]["cuts"]
+    assert [(cut["title"], cut["tokens_before"]) for cut in cuts] == [("Steps 2-3", 90), ("Read a.py", 500)]
+    assert [part["id"] for part in cuts[0]["parts"]] == ["reef:bb"]
 
 
 async def test_bad_requests_get_errors_and_no_file(get):
-    paths = ["static/app.js", "..%2Fviews.py", "api/request", "recall", "recall?id=aa&page=x", "api/cut?request=first"]
-    assert [(await get("operator", path))[0] for path in paths] == [404, 404, 404, 400, 400, 404]
+    missing = ["static/app.js", "..%2Flists.py", "api/request", "api/cut?request=first", "api/summary?id=none"]
+    bad = ["recall", "recall?id=aa&page=x", "api/search?q=+", "api/conversations?limit=0", "api/totals?age=nan"]
+    assert [(await get("operator", path))[0] for path in missing + bad] == [404] * len(missing) + [400] * len(bad)
 
 
-async def test_the_page_in_a_browser(site, store, tmp_path):
-    async with chromium(tmp_path / "profile") as page:
-        await page.send("Page.navigate", url=f"{site.make_url('/_reefline/')}#token={site.tokens['ann']}")
-        diagnosis = await page.text(".diagnosis", "Shorten the system prompt.")
-        assert "System text 900 (75%)" in diagnosis
-        assert "<script>" in diagnosis
-        assert await page.value("location.hash") == ""
-        assert "<b>model</b>" in await page.text("#conversations")
-        assert "window 1K" in await page.text("#chart", "trigger 800")
+async def test_side_calls_neither_empty_the_totals_nor_hide_older_conversations(get, store):
+    before = (await get("operator", "api/totals"))[1]["total"]
+    await store.journal.append([record(conversation=f"side{n}") for n in range(205)])
+    await store.journal.append([record(conversation=f"count{n}", counting=True) for n in range(16)])
+    after = (await get("operator", "api/totals"))[1]["total"]
+    assert (after["reliefs"], after["tokens_saved"], after["conversations"]) == (1, before["tokens_saved"], 207)
+    assert len((await get("operator", "api/conversations?limit=400"))[1]) == 207
+    for show in ("shortened", "trouble"):
+        assert [each["id"] for each in (await get("operator", f"api/conversations?show={show}&limit=5"))[1]] == ["c1"]
 
-        await page.click("circle.relieved")
-        assert await page.text(".pair .note") == "[shortened]"
-        assert r"<script>document.title=1</script>\u001b[2J\u202e" in await page.text(".pair .gone")
-        await page.click(".edits button:last-child")
-        assert "# Early work" in await page.text(".pair", "the index")
 
-        await store.journal.append([record(conversation="newcomer", caller="ann")])
-        await page.text("#conversations", "newcomer")
-        await page.text(".pair", "the index")  # what was open stays open
-        assert await page.value("[document.title, document.querySelectorAll('main img').length]") == ["Reefline", 0]
-        assert page.problems == []
+async def test_totals_and_the_list_cover_the_chosen_period(get, store):
+    await store.journal.append([record(conversation="old", time=time.time() - 7200, usage=Usage(9))])
+    for age, requests, listed in ((3600, 5, 2), (86_400, 6, 3)):
+        assert (await get("operator", f"api/totals?age={age}"))[1]["total"]["requests"] == requests
+        assert len((await get("operator", f"api/conversations?age={age}"))[1]) == listed
 
-        await page.value("sessionStorage.clear(), location.reload()")
-        await page.text("#notice", "needs a token")
+
+async def test_a_lost_plan_still_shows_the_request(get, store):
+    await store.journal.append([record(id="lost", outcome="planned", plan="gone")])
+    status, shown = await get("operator", "api/request?id=lost")
+    assert (status, shown["cuts"]) == (200, []) and "no longer stored" in shown["warnings"][0]

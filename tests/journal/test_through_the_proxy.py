@@ -2,7 +2,6 @@
 
 import json
 
-import aiohttp
 import pytest
 
 from reefline.journal.report import build
@@ -32,7 +31,7 @@ async def test_the_estimate_without_reefline_is_close_to_a_run_without_relief(se
     assert relieved.cost_without == pytest.approx(whole.cost, rel=0.02)
 
 
-async def test_an_early_fact_is_found_from_the_index_and_every_cut_can_be_opened(settings):
+async def test_an_early_fact_is_found_from_the_index(settings):
     filler = "".join(f"setting number {n} is as it was\n" for n in range(60))
     early = Turn("Looking.", (Call("Bash", {"command": "cat notes"}, f"{filler}the gate opens at dawn\n{filler}"),))
     turns = coding_session(300, seed=3)
@@ -43,13 +42,3 @@ async def test_an_early_fact_is_found_from_the_index_and_every_cut_can_be_opened
         assert "opens at dawn" not in sent
         oldest = MARKER_ID.search(sent)[0]
         assert "the gate opens at dawn" in (await recall(server.store, Wanted(oldest, "", "gate opens", 1))).text
-
-        relief = await server.store.journal.latest(["relieved"])
-        async with aiohttp.ClientSession(headers={"X-Reefline-Token": server.gate.operator_token}) as session:
-            api = f"{server.origin}/_reefline/api"
-            edits = (await (await session.get(f"{api}/request?id={relief.id}")).json())["edits"]
-            assert sum(edit["tokens_before"] for edit in edits) == sum(edit.tokens_before for edit in relief.edits) > 0
-            for edit in edits:
-                cut = await (await session.get(f"{api}/cut?request={relief.id}&id={edit['id']}")).json()
-                assert edit["id"] in cut["sent"]
-                assert cut["original"]["text"]

@@ -2,13 +2,14 @@
 
 import asyncio
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from msgspec import Struct
 
 from reefline.errors import ReeflineError
 from reefline.formats.plan import StoredPlan
 from reefline.formats.record import Record
+from reefline.journal.visibility import notes_of
 from reefline.store import Archived, Store
 from reefline_rules.render.markers import MARKER_ID
 
@@ -49,12 +50,15 @@ class Originals:
             self._read[id] = found if found and self._caller in (None, found.caller) else None
         return self._read[id]
 
+    async def all(self, ids: Iterable[str]) -> list[Archived]:
+        return [original for id in ids if (original := await self.get(id))]
+
     async def chapter(self, id: str) -> Entry:
         """A chapter, or a volume with the chapters that it lists."""
         if not (original := await self.get(id)):
             return Entry(id, "Steps that are no longer stored", "chapter")
         listed = () if _HAS_STEPS.search(original.text) else MARKER_ID.findall(original.text)
-        parts = [each for part in dict.fromkeys(listed) if part != id and (each := await self.get(part))]
+        parts = await self.all(part for part in dict.fromkeys(listed) if part != id)
         chapters = [await self.chapter(part.id) for part in parts if part.kind == "chapter"]
         return Entry(id, title_of(original), "chapter", parts=chapters)
 
@@ -101,12 +105,21 @@ async def outline(stored: StoredPlan, origin: Record, originals: Originals) -> l
 def sent_for(stored: StoredPlan, entry: Entry) -> str:
     """The text that the model got in the place of one of the outline's entries."""
     if entry.id == FOLDED:
-        return "\n\n".join(fold.note for fold in stored.plan.folds if fold.note)
+        return notes_of(stored.plan.folds)
     return next(cut.text for cut in stored.plan.cuts if (cut.id, cut.at.message) == (entry.id, entry.message))
 
 
+def last_step(entries: Sequence[Entry]) -> int:
+    """The last step that the outline's chapters hold."""
+    return max(_step_numbers([entry for entry in entries if entry.id == FOLDED]), default=0)
+
+
+def _step_numbers(entries: Sequence[Entry]) -> list[int]:
+    return [int(n) for each in entries if (span := _SPAN.match(f"# {each.title}")) for n in span.groups() if n]
+
+
 def _span_of(chapters: Sequence[Entry]) -> str:
-    numbers = [int(n) for each in chapters if (span := _SPAN.match(f"# {each.title}")) for n in span.groups() if n]
+    numbers = _step_numbers(chapters)
     if not numbers:
         return "Folded steps"
     return f"Step {numbers[0]}" if min(numbers) == max(numbers) else f"Steps {min(numbers)}-{max(numbers)}"

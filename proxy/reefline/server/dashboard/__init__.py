@@ -1,29 +1,33 @@
 """The dashboard's page and data, and recall over HTTP. The server has checked Host and Origin, and who is asking."""
 
 import json
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable
 from importlib.resources import files
+from pathlib import PurePath
 
 import msgspec
 from aiohttp import web
 
 from reefline.errors import ReeflineError, StoreError
 from reefline.server.access import Viewer
-from reefline.server.dashboard import views
+from reefline.server.dashboard import detail, lists, search
+from reefline.server.dashboard.asking import Asking
 from reefline.store import Store
 
-FILES = {
-    "": ("index.html", "text/html"),
-    "style.css": ("style.css", "text/css"),
-    "icon.svg": ("icon.svg", "image/svg+xml"),
-    **{name: (name, "text/javascript") for name in ("app.js", "chart.js", "detail.js", "dom.js")},
-}
-VIEWS: dict[str, Callable[[Store, Mapping[str, str], str | None], Awaitable[object]]] = {
-    "api/conversations": views.conversations,
-    "api/conversation": views.conversation,
-    "api/request": views.request,
-    "api/cut": views.cut,
-    "recall": views.recalled,
+_TYPES = {".html": "text/html", ".css": "text/css", ".svg": "image/svg+xml", ".js": "text/javascript"}
+FILES = {file.name.removesuffix("index.html"): file for file in files(__name__).joinpath("static").iterdir()}
+VIEWS: dict[str, Callable[[Asking], Awaitable[object]]] = {
+    "api/pulse": lists.pulse,
+    "api/totals": lists.totals,
+    "api/conversations": lists.conversations,
+    "api/summary": lists.summary,
+    "api/conversation": lists.conversation,
+    "api/other": lists.other,
+    "api/request": detail.request,
+    "api/cut": detail.cut,
+    "api/search": search.search,
+    "api/elsewhere": search.elsewhere,
+    "recall": detail.recalled,
 }
 HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; "
@@ -43,13 +47,12 @@ async def handle(request: web.BaseRequest, path: str, store: Store, viewer: View
     if request.method not in ("GET", "HEAD"):
         return _error(405, "this page only answers GET")
     if path in FILES:
-        name, kind = FILES[path]
-        body = files(__name__).joinpath("static", name).read_bytes()
+        body, kind = FILES[path].read_bytes(), _TYPES.get(PurePath(FILES[path].name).suffix)
         return web.Response(body=body, content_type=kind, charset="utf-8", headers=HEADERS)
     if viewer is None:
-        return _error(401, "this needs a token: use the link that Reefline printed, or your access token")
+        return _error(401, "this needs a token: use the link that `reefline status` prints, or your access token")
     try:
-        return _json(200, await VIEWS[path](store, request.query, viewer.caller))
+        return _json(200, await VIEWS[path](Asking(store, request.query, viewer.caller)))
     except msgspec.ValidationError as error:
         return _error(400, str(error))
     except ReeflineError as error:

@@ -1,51 +1,43 @@
-// One request: its figures, each cut beside its original, or a refusal's diagnosis.
+// One request: what became of it, its figures, and a refusal's diagnosis.
 
-import { api, fact, full, html, percent, plural, short, show, visible } from "./dom.js";
+import { badge, byId, fact, html, legend, show, warning } from "./dom.js";
+import { capital, full, percent, plural, visible, when } from "./words.js";
 
-const OUTCOMES = {
-  passed: "Passed through unread",
-  untouched: "Forwarded byte for byte",
-  planned: "Sent under an earlier plan",
-  relieved: "Relieved",
-  declined: "Relief declined",
-  refused: "Refused",
-  failed: "Sent on after a failure",
-};
-const SHARES = { system: "System text", tools: "Tool definitions", user: "User turns", pinned: "Pinned", other: "Other" };
+const SHARES = { system: "System text", tools: "Tool definitions", user: "User turns", pinned: "Pinned results", other: "The rest" };
 
-export function drawDetail(box, record) {
-  const { usage, judge, timings } = record;
-  show(
-    box,
+function heading(record) {
+  const { outcome, error } = record.words;
+  const failed = error && (record.outcome !== "refused" || record.shadow);
+  const title = failed ? `Failed${record.status >= 400 ? ` with ${record.status}` : ""}` : capital(outcome);
+  const reason = record.reason.split(":")[0];
+  return [
     html(
       "div",
       { class: "heading" },
-      html(
-        "h2",
-        {},
-        OUTCOMES[record.outcome],
-        record.reason && html("span", { class: `badge ${record.outcome}` }, record.reason),
-        record.shadow && html("span", { class: "badge" }, "shadow: the original was sent"),
-      ),
-      html("small", {}, `${new Date(record.time * 1000).toLocaleString()} · `, html("code", {}, record.id)),
+      html("h2", { class: error ? "failed" : "" }, title, reason && badge(visible(reason), error ? "error" : "relief"), record.counting && badge("count only")),
+      html("small", {}, `${when(record.time, true)} · request `, html("code", {}, record.id)),
     ),
-    html(
-      "dl",
-      {},
-      fact("Tokens", `${full(record.tokens_in)} → ${full(record.tokens_out)}`),
-      fact("Window", record.window ? `${full(record.window)} (${record.window_source})` : "unknown"),
-      record.reserved && fact("Reserved for output", full(record.reserved)),
-      usage && fact("Reported", `${full(usage.input)}, ${percent(usage.cached, usage.input)} cached`),
-      record.cache_miss && fact("Cache miss", record.cache_miss),
-      record.overflows && fact("Overflows", full(record.overflows)),
-      record.thinking_dropped && fact("Thinking dropped", plural(record.thinking_dropped, "block")),
-      judge && fact("Judge", judge.outcome),
-      timings.prepare && fact("Time added", `${timings.prepare.toFixed(1)} ms`),
-      fact("Status", String(record.status)),
-    ),
-    record.warnings.map((warning) => html("p", { class: "warning" }, visible(warning))),
-    record.diagnosis && record.outcome === "refused" && diagnosis(record),
-    record.edits.length && record.plan && cuts(record),
+    error && html("p", { class: "warning problem" }, visible(`${error}.${failed ? ` The request was ${outcome}.` : ""}`)),
+  ];
+}
+
+function figures(record) {
+  const { usage, judge, timings, words } = record;
+  const refused = record.outcome === "refused" && !record.shadow; // its cause names the one limit that matters
+  const tokens = [...new Set([record.tokens_in, record.tokens_out])].map(full).join(" → ");
+  return html(
+    "dl",
+    {},
+    !record.conversation && fact("Request", visible(`${record.method} ${record.path}`)),
+    record.tokens_in ? fact("Tokens", tokens) : fact("Bytes", full(record.bytes_in)),
+    !refused && record.conversation && fact("Window", record.window ? `${full(record.window)} (${record.window_source})` : "unknown"),
+    !refused && words.trigger && fact("Trigger", visible(words.trigger)),
+    usage && fact("Provider's count", `${full(usage.input)}, ${percent(usage.cached, usage.input)} cached`),
+    record.cache_miss && fact("Cache miss", record.cache_miss),
+    record.overflows && fact("Overflows", full(record.overflows)),
+    record.thinking_dropped && fact("Thinking dropped", plural(record.thinking_dropped, "block")),
+    judge && judge.outcome !== "off" && fact("Judge", judge.outcome),
+    timings.prepare && fact("Time added", `${timings.prepare.toFixed(1)} ms`),
   );
 }
 
@@ -57,13 +49,9 @@ function diagnosis({ diagnosis: found, steps }) {
   return html(
     "div",
     { class: "diagnosis" },
-    found.fix && html("p", { class: "warning" }, html("b", {}, "To fix it: "), visible(found.fix)),
+    found.fix && warning(html("b", {}, "To fix it: "), visible(found.fix)),
     html("div", { class: "shares" }, names.map((name) => html("i", { class: name, style: { flexGrow: found[name] } }))),
-    html(
-      "ul",
-      { class: "legend" },
-      names.map((name) => html("li", { class: name }, `${SHARES[name]} ${full(found[name])} (${percent(found[name], whole)})`)),
-    ),
+    legend(names.map((name) => [name, `${SHARES[name]} ${full(found[name])} (${percent(found[name], whole)})`])),
     html(
       "div",
       { class: "tables" },
@@ -73,58 +61,17 @@ function diagnosis({ diagnosis: found, steps }) {
   );
 }
 
-function cuts(record) {
-  const pair = html("div", { class: "pair" });
-  const saving = (edit) => edit.tokens_before - edit.tokens_after;
-  const buttons = [...record.edits]
-    .sort((one, other) => saving(other) - saving(one))
-    .map((edit) =>
-      html(
-        "button",
-        { click: (event) => open(event.currentTarget, edit) },
-        html("span", { class: "row" }, html("b", {}, edit.tool || "Steps"), html("span", { class: "badge" }, edit.reason)),
-        html("small", {}, `message ${edit.message} · ${short(edit.tokens_before)} → ${short(edit.tokens_after)} tokens`),
-      ),
-    );
-
-  async function open(button, edit) {
-    for (const each of buttons) each.setAttribute("aria-current", each === button);
-    const panes = await api("cut", { request: record.id, id: edit.id }).then(
-      (cut) => sideBySide(cut, edit),
-      (error) => html("p", { class: "warning" }, error.message),
-    );
-    if (button.getAttribute("aria-current") === "true") show(pair, panes);
-  }
-
-  buttons[0].click();
-  return html("div", { class: "cuts" }, html("div", { class: "edits" }, buttons), pair);
-}
-
-function sideBySide({ sent, original, omitted }, edit) {
-  const pane = (title, note, ...body) =>
-    html("figure", {}, html("figcaption", {}, html("b", {}, title), html("small", {}, visible(note))), ...body);
-  const [sentLines, originalLines] = [sent, original.text].map((text) => text.split("\n"));
-  return [
-    pane(
-      "Original",
-      original.title,
-      original.image
-        ? html("img", { src: `data:${original.image_type};base64,${original.image}`, alt: original.title })
-        : compared(originalLines, sentLines, "gone"),
-      omitted && html("small", {}, `${plural(omitted, "more character")}: reefline recall ${original.id}`),
-    ),
-    pane("Sent instead", `${edit.reason} · ${edit.id}`, compared(sentLines, originalLines, "note")),
-  ];
-}
-
-/** Some lines, with those that the other side lacks marked. */
-function compared(lines, others, kind) {
-  const shared = new Set(others);
-  const runs = [];
-  for (const line of lines) {
-    const mark = line.trim() || !runs.length ? (shared.has(line) ? "" : kind) : runs.at(-1).mark;
-    if (runs.at(-1)?.mark === mark) runs.at(-1).lines.push(line);
-    else runs.push({ mark, lines: [line] });
-  }
-  return html("pre", { tabindex: 0 }, runs.map((run) => html("span", { class: run.mark }, visible(run.lines.join("\n")))));
+export function drawDetail(view, { value: record, error }) {
+  byId("request").hidden = !view.request;
+  // While it loads, the card keeps its height, so that the page does not jump.
+  byId("request").style.minHeight = record || error ? "" : `${byId("request").offsetHeight}px`;
+  if (!record) return show(byId("detail"), error ? warning(capital(error)) : html("p", { class: "faint" }, "Loading…"));
+  show(
+    byId("detail"),
+    heading(record),
+    figures(record),
+    record.words.events.map(([title, text]) => warning(html("b", {}, `${title}: `), visible(text))),
+    record.warnings.map((text) => warning(visible(text))),
+    record.diagnosis && record.outcome === "refused" && diagnosis(record),
+  );
 }

@@ -1,59 +1,80 @@
 // Elements are built from text nodes alone, so nothing in a conversation can become markup.
 
+/** Empty children are dropped, so that `condition && child` works. */
+const nodes = (children) =>
+  children
+    .flat(Infinity)
+    .filter(Boolean)
+    .map((child) => (child instanceof Node ? child : document.createTextNode(child)));
+
 function fill(element, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) {
-    if (typeof value === "function") element.addEventListener(name, value);
-    else if (name === "style") Object.assign(element.style, value);
-    else element.setAttribute(name, value);
+    if (name === "style") Object.assign(element.style, value);
+    else if (value !== undefined) element.setAttribute(name, value);
   }
-  return show(element, children);
+  for (const child of nodes(children)) element.append(child);
+  return element;
 }
 
 export const html = (tag, attributes = {}, ...children) => fill(document.createElement(tag), attributes, children);
 export const svg = (tag, attributes = {}, ...children) =>
   fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 export const byId = (id) => document.getElementById(id);
-
-/** Replace an element's children. Empty ones are dropped, so that `condition && child` works. */
-export function show(element, ...children) {
-  element.replaceChildren(...children.flat(Infinity).filter(Boolean));
-  return element;
-}
-
-const compact = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
-export const short = (number) => compact.format(number);
-export const full = (number) => number.toLocaleString("en");
-export const percent = (part, whole) => `${whole ? Math.round((100 * part) / whole) : 0}%`;
-export const plural = (count, noun) => `${full(count)} ${noun}${count === 1 ? "" : "s"}`;
+export const badge = (text, kind = "") => html("span", { class: `badge ${kind}` }, text);
 export const fact = (name, value) => html("div", {}, html("dt", {}, name), html("dd", {}, value));
+export const warning = (...children) => html("p", { class: "warning" }, children);
+export const legend = (items) =>
+  html("ul", { class: "legend" }, items.filter(Boolean).map(([kind, text]) => html("li", { class: kind }, text)));
 
-export function when(seconds) {
-  const date = new Date(seconds * 1000);
-  const today = date.toDateString() === new Date().toDateString();
-  return date.toLocaleString([], today ? { timeStyle: "short" } : { month: "short", day: "numeric" });
+/** Give an element these children by changing what it has, so that focus, scrolling and selection survive. */
+export function show(element, ...children) {
+  const focused = document.activeElement;
+  patch(element, nodes(children));
+  if (focused !== document.activeElement && focused.isConnected) focused.focus({ preventScroll: true });
 }
 
-/** Spell out what would be invisible or would reorder the text around it. */
-export const visible = (text) =>
-  text.replace(
-    /(?!\r\n)[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]/g,
-    (character) => `\\u${character.charCodeAt(0).toString(16).padStart(4, "0")}`,
-  );
-
-// The token leaves the address bar at once, so that it stays out of bookmarks and screenshots.
-function token() {
-  const given = new URLSearchParams(location.hash.slice(1)).get("token");
-  if (given) {
-    sessionStorage.setItem("reefline-token", given);
-    history.replaceState(null, "", location.pathname);
+function patch(parent, wanted) {
+  const keyOf = (node) => node.dataset?.key;
+  const keyed = new Map([...parent.childNodes].filter(keyOf).map((node) => [keyOf(node), node]));
+  let here = parent.firstChild;
+  for (const node of wanted) {
+    const old = keyOf(node) ? keyed.get(keyOf(node)) : here && !keyOf(here) && here;
+    keyed.delete(keyOf(node));
+    const next = old?.nodeName === node.nodeName ? update(old, node) : node;
+    if (next === here) here = here.nextSibling;
+    else parent.insertBefore(next, here);
   }
-  return sessionStorage.getItem("reefline-token") ?? "";
+  while (here) {
+    const gone = here;
+    here = here.nextSibling;
+    gone.remove();
+  }
 }
 
-export async function api(view, parameters = {}) {
-  const headers = { "X-Reefline-Token": token() };
-  const reply = await fetch(`api/${view}?${new URLSearchParams(parameters)}`, { headers });
-  const body = await reply.json();
-  if (!reply.ok) throw Object.assign(new Error(body.error.message), { status: reply.status });
-  return body;
+function update(old, node) {
+  if (old.isEqualNode(node)) return old;
+  if (node instanceof Text) return Object.assign(old, { data: node.data });
+  for (const name of old.getAttributeNames()) if (name !== "open" && !node.hasAttribute(name)) old.removeAttribute(name);
+  for (const { name, value } of node.attributes) {
+    if (name === "style") old.style.cssText = value;
+    else if (old.getAttribute(name) !== value) old.setAttribute(name, value);
+  }
+  patch(old, [...node.childNodes]);
+  return old;
+}
+
+const drawnWith = new Map();
+
+/** Whether these values differ from those last given under this name. Costly parts are drawn only then. */
+export function changed(name, ...values) {
+  const last = drawnWith.get(name);
+  drawnWith.set(name, values);
+  return !last || values.some((value, index) => value !== last[index]);
+}
+
+/** Scroll a list, and not the page, until its current item shows. */
+export function reveal(list) {
+  const item = list.querySelector("[aria-current=true]")?.getBoundingClientRect();
+  const box = list.getBoundingClientRect();
+  if (item) list.scrollTop += Math.min(item.top - box.top, Math.max(item.bottom - box.bottom, 0));
 }
