@@ -2,11 +2,11 @@ import json
 import signal
 import subprocess
 import sys
-import urllib.request
 
 import pytest
 
 from reefline.cli import main
+from tests.journal.browser import chromium
 
 
 @pytest.fixture(autouse=True)
@@ -28,8 +28,10 @@ def test_the_demo_does_the_whole_job_and_its_state_can_be_kept(tmp_path, capsys)
     assert recovered["forwarded"] < session["window"] < recovered["received"]
     assert shown["refused"]["message"].startswith("prompt is too long")
     assert shown["refused"]["record"]["diagnosis"]["fix"]
-    assert cost["proxied"]["cost"] < cost["direct"]["cost"]
-    assert cost["proxied"]["cache_breaks"] == len(session["reliefs"])
+    assert session["cache_breaks"] == len(session["reliefs"])
+    assert main(["report", "--json", *state]) == 0
+    assert json.loads(capsys.readouterr().out)["total"] == cost
+    assert cost["refusals_avoided"] == pytest.approx(session["turns"] - session["wall"] + 2, abs=4)
 
     assert main(["recall", shown["cut"]["id"], *state]) == 0
     assert capsys.readouterr().out == shown["cut"]["original"] != shown["cut"]["sent"]
@@ -37,7 +39,7 @@ def test_the_demo_does_the_whole_job_and_its_state_can_be_kept(tmp_path, capsys)
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="sends SIGINT")
-def test_the_dashboard_stays_until_interrupted():
+async def test_the_dashboard_stays_until_interrupted_and_gives_the_same_answer_on_money(tmp_path):
     command = [sys.executable, "-m", "reefline", "demo", "--dashboard"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, encoding="utf-8") as demo:
         try:
@@ -45,8 +47,11 @@ def test_the_dashboard_stays_until_interrupted():
             while (line := demo.stdout.readline()) and not line.startswith("Dashboard: "):
                 told += line
             assert all(f"\n{number}. " in told for number in range(1, 6))
-            with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(line.split()[1]) as page:
-                assert b"<html" in page.read()
+            async with chromium(tmp_path / "profile") as page:
+                await page.open(line.split()[1])
+                assert await page.text("#totals .money") in " ".join(told.split())
+                await page.text("#request")
+                assert page.problems == []
         finally:
             demo.send_signal(signal.SIGINT)
         assert demo.communicate()[1] == ""

@@ -9,6 +9,8 @@ from msgspec import Struct
 
 from reefline.errors import ReeflineError
 from reefline.formats.record import Record
+from reefline.journal import report
+from reefline.journal.summary import Summary
 from reefline.server.app import Server
 from reefline.settings.model import Policy, Settings
 from reefline.store import Query
@@ -18,7 +20,6 @@ from reefline.testing.standin.script import SYSTEM, Turn, coding_session
 
 WINDOW = 24_000
 TURNS = 130
-CACHE_READ, CACHE_WRITE = 0.1, 1.25
 
 
 class Relief(Struct):
@@ -35,6 +36,7 @@ class Session(Struct):
     answered: int
     untouched: int
     largest: int
+    cache_breaks: int
     reliefs: list[Relief]
 
 
@@ -57,24 +59,13 @@ class Refused(Struct):
     record: Record
 
 
-class Bill(Struct):
-    tokens: int
-    cached: int
-    cost: float
-    cache_breaks: int
-
-
-class Cost(Struct):
-    direct: Bill
-    proxied: Bill
-
-
 class Shown(Struct):
     session: Session
     cut: Cut
     recovered: Recovered
     refused: Refused
-    cost: Cost
+    cost: Summary
+    caveats: list[str]
 
 
 def settings(provider: Provider, state_dir: str) -> Settings:
@@ -83,7 +74,7 @@ def settings(provider: Provider, state_dir: str) -> Settings:
 
 
 async def play(provider: Provider, server: Server) -> Shown:
-    turns = coding_session(TURNS, seed=1)
+    turns, started = coding_session(TURNS, seed=1), time.time()
     system = f"{SYSTEM} Run {secrets.token_hex(4)}."  # or a kept state folder would hold this conversation's plans
 
     async def through(agent: Agent) -> tuple[list[Received], list[Record], str]:
@@ -110,9 +101,10 @@ async def play(provider: Provider, server: Server) -> Shown:
         answered=sum(record.status == 200 for record in records),
         untouched=sum(got.body == alone.body for got, alone in zip(sent, unlimited.requests, strict=False)),
         largest=max(got.tokens for got in sent),
+        cache_breaks=sum(got.cached < before.tokens for before, got in pairwise(sent)),
         reliefs=[_relief(turn, record) for turn, record in enumerate(records, 1) if record.outcome == "relieved"],
     )
-    cut, cost = await _cut(server, sent, records), Cost(_bill(unlimited.requests), _bill(sent))
+    cut = await _cut(server, sent, records)
 
     resumed = Agent("chat", turns[: session.wall + 10], server.url, system=system).fork(session.wall + 9)
     sent, (record,), _ = await through(resumed)
@@ -123,7 +115,8 @@ async def play(provider: Provider, server: Server) -> Shown:
     )
     pasted = [*turns[:12], Turn("Let me see.", user=f"Why is this slow?\n{log}")]
     _, (record,), error = await through(Agent("anthropic", pasted, server.url, system=f"{system} ").fork(12))
-    return Shown(session, cut, recovered, Refused(error, record), cost)
+    totals = await report.build(server.store, Query(since=started))
+    return Shown(session, cut, recovered, Refused(error, record), totals.total, totals.caveats)
 
 
 def _relief(turn: int, record: Record) -> Relief:
@@ -144,9 +137,3 @@ async def _cut(server: Server, sent: list[Received], records: list[Record]) -> C
     original = await server.store.archive.original(edit.id)
     assert original
     return Cut(edit.id, edit.tool, text, original.text)
-
-
-def _bill(requests: list[Received]) -> Bill:
-    tokens, cached = sum(got.tokens for got in requests), sum(got.cached for got in requests)
-    breaks = sum(got.cached < before.tokens for before, got in pairwise(requests))
-    return Bill(tokens, cached, cached * CACHE_READ + (tokens - cached) * CACHE_WRITE, breaks)

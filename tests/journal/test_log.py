@@ -7,8 +7,8 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 from rich.cells import cell_len
 
-from reefline.formats.record import Edit, Timings, Usage
-from reefline.journal.metrics import MAX_LABEL_VALUES, Metrics
+from reefline.formats.record import Diagnosis, Edit, Timings, Usage
+from reefline.journal.metrics import MAX_LABEL_VALUES, Metrics, Totals
 from tests.store.fixtures import record
 
 
@@ -94,3 +94,51 @@ async def test_columns_line_up_after_wide_characters_and_markup_stays_text(store
     lines = (await cli(command))[1].decode().splitlines()
     rows = [next(line for line in lines if name in line) for name in names]
     assert len({cell_len(row.partition("777")[0]) for row in rows}) == 1
+
+
+@pytest.mark.parametrize(
+    ("fields", "words"),
+    [
+        (
+            {"outcome": "relieved", "trigger": 140_000, "trigger_source": "client", "compacts_at": 167_000},
+            "140,000 tokens, below where codex compacts by itself (167,000)",
+        ),
+        ({"outcome": "declined", "trigger": 800, "trigger_source": "setting"}, "800 tokens, from the trigger setting"),
+        ({"client_compacted": True}, "client compacted"),
+        ({"outcome": "relieved", "fault": "reply: KeyError"}, "reply: KeyError"),
+        ({"output_lowered_to": 4096}, "owered to 4,096"),
+        ({"truncated": True}, "runcated"),
+        ({"status": 429}, "rate limit"),
+    ],
+)
+async def test_log_and_explain_name_the_limit_and_what_was_unusual(store, cli, fields, words):
+    await store.journal.append([record(agent="codex", **fields)])
+    for command in ("log", "explain"):
+        assert words in (await cli(command))[1].decode()
+
+
+@pytest.mark.parametrize(
+    ("fields", "cause"),
+    [
+        ({"tokens_out": 9000}, "9,000 tokens, and the limit is 7,000: the window of 8,000 tokens (config) less 1,000"),
+        ({"tokens_out": 5000}, "5,000 tokens, which the provider still refuses"),
+        ({"reason": "provider-refused: bytes", "bytes_out": 12_345}, "12,345 bytes, which is more than"),
+        ({"reason": "provider-refused: images"}, "more images"),
+    ],
+)
+async def test_a_refusal_has_one_cause_and_no_other_limit(store, cli, fields, cause):
+    limits = {"window": 8000, "window_source": "config", "reserved": 1000, "usable": 7000, "trigger": 5600}
+    diagnosis = Diagnosis(1, 0, 0, 0, 0, [], "Do this")
+    await store.journal.append([record(outcome="refused", status=400, diagnosis=diagnosis, **limits | fields)])
+    text = (await cli("explain"))[1].decode()
+    assert cause in text and "5,600" not in text and text.count("8,000") == cause.count("8,000")
+
+
+def test_totals_count_only_refusals_that_happened():
+    metrics = Metrics()
+    sizes = {"tokens_in": 100, "tokens_out": 40, "usable": 90, "plan": "p"}
+    metrics.observe(record(outcome="planned", fault="reply: KeyError", **sizes))
+    metrics.observe(record(outcome="relieved", shadow=True, **sizes))
+    metrics.observe(record(outcome="refused", shadow=True, **sizes))
+    metrics.observe(record(outcome="refused", reason="held-history", dialect="responses", status=400))
+    assert metrics.totals() == Totals(4, 1, 0, 1, 1, 300, 180, 1, {"responses": 1})

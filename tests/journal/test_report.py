@@ -1,5 +1,6 @@
 import json
 import random
+import re
 import time
 from datetime import UTC, datetime
 
@@ -58,6 +59,77 @@ async def test_nothing_is_claimed_for_tokens_past_the_window(report):
     found = await report([turn(5000 * K, 100 * K, 100 * K, outcome="planned")])
     assert found["total"]["money_saved"] == pytest.approx(0.100 * 0.1)
     assert "would not have fitted" in found["caveats"][-1]
+    verdict = {"money": "$0.01 less (50%)", "against": "than a full window", "gains": "1 refusal avoided."}
+    assert (found["total"]["baseline"], found["total"]["verdict"]) == ("window", verdict)
+
+
+async def test_a_client_that_compacts_is_the_baseline(report, cli):
+    client = {"compacts_at": 160 * K, "tokens_fixed": 10 * K, "outcome": "planned"}
+    turns = [(150 * K, 60 * K, 60 * K), (170 * K, 80 * K, 60 * K), (180 * K, 90 * K, 80 * K)]
+    found = await report([turn(*sizes, **client) for sizes in turns], "--by", "conversation")
+    # It reads 150k, reads them again and writes a summary, goes on with 50k of which 10k are cached, and adds 10k.
+    without = 0.015 + (0.015 + 0.003 * 5) + (0.001 + 0.040 * 1.25) + (0.005 + 0.010 * 1.25)
+    for summary in (found["total"], found["rows"][0]):
+        assert summary["cost_without"] == pytest.approx(without)
+        assert (summary["baseline"], summary["compactions_avoided"], summary["refusals_avoided"]) == (
+            "compaction",
+            1,
+            0,
+        )
+    assert "than the client's own compaction" in (await cli("report"))[1].decode()
+    assert "is a model" in found["caveats"][-1]
+
+    again = await report([turn(*sizes, **client) for sizes in turns] + [turn(K, K, 0, conversation="plain")])
+    assert (again["total"]["compactions_avoided"], again["total"]["baseline"]) == (1, "mixed")
+
+
+async def test_a_range_that_starts_mid_conversation_invents_no_compaction(report):
+    start = 1_700_000_100
+    client = {"compacts_at": 160 * K, "outcome": "planned"}
+    records = [turn((170 + n) * K, 60 * K, 60 * K, time=start + n, **client) for n in range(4)]
+    found = await report(records, "--since", datetime.fromtimestamp(start + 2, UTC).isoformat())
+    assert found["total"]["cost_without"] == pytest.approx(0.0052 + 0.0053)
+
+
+async def test_shadow_mode_shows_what_would_have_been_and_only_real_refusals(report, cli):
+    def watched(received, forwarded, **fields):
+        return turn(received, forwarded, 0, **{"shadow": True, "usage": Usage(received)} | fields)
+
+    records = [
+        watched(100 * K, 60 * K, outcome="relieved"),
+        watched(150 * K, 120 * K, outcome="refused", reason="over-window"),
+        watched(170 * K, 70 * K, outcome="planned", client_compacted=True),
+        watched(300 * K, 90 * K, outcome="relieved", overflows=1, status=400, usage=None),
+    ]
+    found = await report(records)
+    would = found["rows"][0]["shadow"]
+    assert would == found["shadow"] and would["money_saved"] == pytest.approx(0.040 + 0.100)
+    assert would["verdict"]["gains"] == "1 compaction and 1 refusal would have been avoided."
+    assert found["overflows"] == {"recovered": 0, "refused": 1, "held_history": 0}
+    assert "refused" not in found["outcomes"] and found["outcomes"]["would-refuse"] == 1
+    assert re.search(rf"{MODEL} \(shadow\) +4 +140,000", (await cli("report"))[1].decode())
+
+
+async def test_conversations_are_recognisable_and_counting_makes_none(report, cli):
+    client = {"agent": "codex", "project": "shop", "session": "5f0c2a7e"}
+    records = [record(time=1e9, **client), record(), record(conversation="title", **client)]
+    records += [record(conversation=f"count{n}", counting=True) for n in range(30)]
+    found = await report(records, "--by", "conversation")
+    rows = [(row["name"], row["requests"], row["project"]) for row in found["rows"]]
+    assert rows == [("title", 1, "shop"), ("c1", 2, "shop")]
+    assert (found["total"]["conversations"], found["rows"][1]["started"]) == (2, 1e9)
+    assert re.search(
+        r"c1 +2001-09-0\d \S+ +codex +shop +5f0c2a7e", (await cli("report", "--by", "conversation"))[1].decode()
+    )
+    assert len((await report([], "--by", "conversation", "-n", "1"))["rows"]) == 1
+    assert (await report([], "--conversation", "5f0c"))["conversation"]["name"] == "c1"
+
+
+async def test_an_overflow_where_the_provider_holds_the_history_shows(report, cli):
+    found = await report([record(outcome="refused", reason="held-history", status=400, overflows=1)])
+    assert found["overflows"] == {"recovered": 0, "refused": 1, "held_history": 1}
+    for command in ("report", "explain"):
+        assert "holds the history" in (await cli(command))[1].decode()
 
 
 @pytest.mark.parametrize("model", ["claude-haiku-5-5", "gemini-2.5-pro", "gpt-5.5", "gpt-4o"])

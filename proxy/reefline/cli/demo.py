@@ -9,12 +9,13 @@ import textwrap
 import msgspec
 
 from reefline import demo
+from reefline._util.figures import dollars
 from reefline._util.terminal import printable
 from reefline.cli.options import add_json
-from reefline.cli.serve import run_loop
-from reefline.cli.tables import percent, table
+from reefline.cli.tables import table
 from reefline.journal.explain import facts
 from reefline.server.app import serving
+from reefline.server.process import run_loop
 from reefline.settings.model import Settings
 from reefline.testing.standin import Provider
 
@@ -56,10 +57,6 @@ def _sections(shown: demo.Shown) -> list[str]:
         (relief.turn, relief.received, relief.forwarded, ", ".join(f"{n} {why}" for why, n in relief.reasons.items()))
         for relief in session.reliefs
     ]
-    bills = [
-        (name, bill.tokens, percent(bill.cached / bill.tokens), round(bill.cost))
-        for name, bill in (("Whole history, were there no window", cost.direct), ("Through Reefline", cost.proxied))
-    ]
     return [
         f"A scripted coding agent works for {session.turns} turns. The proxy is real; the provider is a stand-in\n"
         f"with a window of {session.window:,} tokens. Nothing leaves this machine, and no key is needed.",
@@ -83,13 +80,15 @@ def _sections(shown: demo.Shown) -> list[str]:
             textwrap.fill(text, _WIDTH, initial_indent=f"  {heading:<17}", subsequent_indent=" " * 19)
             for heading, text in facts(shown.refused.record)
         ),
-        "5. Cost, with prompt caching",
-        table([("", "input tokens", "cached", "cost"), *bills], right=(1, 2, 3), indent="  "),
-        f"  That is {percent(cost.proxied.cost / cost.direct.cost)} of the cost, in units of one plain input token "
-        f"(a cache read is {demo.CACHE_READ}, a write {demo.CACHE_WRITE}).\n"
-        f"  The cache broke on {cost.proxied.cache_breaks} of {session.turns} turns.",
+        "5. What it all cost",
+        _wrapped(f"{cost.verdict} That is {dollars(cost.cost)} against {dollars(cost.cost_without)}."),
+        _wrapped(" ".join([f"Reliefs broke the prompt cache on {session.cache_breaks} turns.", *shown.caveats])),
         "Next: `reefline run claude` (or codex, opencode, gemini), or `reefline serve`.",
     ]
+
+
+def _wrapped(text: str) -> str:
+    return textwrap.fill(text, _WIDTH, initial_indent="  ", subsequent_indent="  ")
 
 
 def _quoted(text: str) -> str:

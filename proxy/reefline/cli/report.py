@@ -29,13 +29,13 @@ from reefline.store import opened
 from reefline.store.counters import Tally
 
 OUTCOMES = {
-    "relieved": "got a new plan",
-    "planned": "went under an earlier plan",
+    "relieved": "shortened by a new plan",
+    "planned": "shortened by an earlier plan",
     "untouched": "needed no relief",
-    "declined": "were over the trigger, but declined",
+    "declined": "over the trigger, but declined",
     "passed": "passed through unread",
-    "refused": "were refused",
-    "would-refuse": "ran in shadow mode, and could not have been made to fit",
+    "refused": "refused as too long",
+    "would-refuse": "could not have been made to fit",
     "failed": "went on after a failure",
 }
 HEADINGS = {
@@ -173,7 +173,7 @@ def _comparison(comparison: Comparison) -> str:
     rows: list[Sequence[object]] = [("", "conversations", "requests", "cost a request", "cached", "errors")]
     for side in comparison.sides:
         shares = percent(side.cached_share), percent(side.error_share)
-        rows.append((side.name, side.conversations, side.requests, dollars(side.cost_per_request), *shares))
+        rows.append((side.name, side.conversations, side.requests, dollars(side.cost_per_request, 1), *shares))
     verdict = (
         f"{comparison.finding.capitalize()}. That is a correlation: the two sides did different work."
         if comparison.finding
