@@ -11,8 +11,8 @@ DONE = "The report is finished."
 
 
 def is_side_call(got):
-    """For a title, say. These have no tools."""
-    return not any(part.kind == "other" for part in got.parts)
+    """For a title, say. These have no tools, or only Qwen Code's for a structured answer."""
+    return not any(part.kind == "other" and '"respond_in_schema"' not in part.text for part in got.parts)
 
 
 def provider_for(model, window=WINDOW, **options):

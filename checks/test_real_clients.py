@@ -5,8 +5,8 @@ import re
 
 import pytest
 
-from checks.clients import RECIPES, recipe_of
-from checks.model import DONE, WINDOW, Model, provider_for
+from checks.clients import PROMPT, RECIPES, recipe_of
+from checks.model import DONE, MARKER, WINDOW, Model, provider_for
 from checks.rig import KEY
 
 READS = 22
@@ -36,6 +36,29 @@ async def test_a_job_outgrows_the_window_and_recalls_a_cut(rig, name):
     notes = [part.text for part in model.last.parts[:-1] if "reef:" in part.text and part.kind == "result"]
     assert any(re.search(r"reefline_+recall", note) for note in notes), "markers should name this client's tool"
     print(name, outcome.output.splitlines()[-1])
+
+
+@pytest.mark.parametrize("name", ["claude", "codex", "opencode", "gemini", "pi", "qwen"])
+async def test_an_outgrown_history_resumes_as_the_last_line_says(rig, name):
+    recipe = recipe_of(name)
+    model = Model(recipe, rig, READS, recalls=False)
+    async with provider_for(model) as provider:
+        variables = recipe.variables | recipe.aim(rig, provider.url)
+        first = await rig.reefline("run", "--window", WINDOW, *recipe.words, variables=variables)
+        _, *resume = first.output.splitlines()[-1].rpartition("reefline run ")[2].split()
+        at = recipe.words.index(PROMPT)
+        words = [*recipe.words[:at], "Go on.", *resume] if name != "codex" else [*recipe.words[:at], *resume, "Go on."]
+        second = await rig.reefline("run", "--window", WINDOW, *words, variables=variables)
+    assert second.code == 0 and DONE in second.output and not provider.overflows, second.output[-3000:]
+    assert PROMPT in model.last.text and "Go on." in model.last.text and MARKER.search(model.last.text)
+
+
+async def test_foundry_is_reached_without_a_base_url(rig):
+    recipe = recipe_of("claude-foundry")
+    async with provider_for(Model(recipe, rig, 1, recalls=False)) as provider:
+        variables = recipe.variables | {"ANTHROPIC_FOUNDRY_RESOURCE": "mine"}
+        outcome = await rig.reefline("run", "--upstream", provider.url, *recipe.words, variables=variables)
+    assert outcome.code == 0 and DONE in outcome.output, outcome.output[-3000:]
 
 
 async def test_a_local_server_tells_its_own_window(rig):

@@ -80,6 +80,10 @@ def test_opencode(client, tmp_path):
     assert [compacts_at(client(program), name) for name in limits] == [56_000, 200_000, 1]
     assert compacts_at(client(program, OPENCODE_DISABLE_AUTOCOMPACT="true"), "a") == 1
 
+    declared = {"mine": {"npm": "x", "models": {"a": {"limit": limits["a"]}, "c": {}}}, "openai": {"models": {"b": {}}}}
+    program_that_prints(program, {"debug": {"provider": declared}})
+    assert [compacts_at(client(program), name) for name in limits] == [56_000, None, 1]
+
 
 def test_pi(client, machine, save, tmp_path):
     models = [{"id": name, "provider": "p", "contextWindow": 128_000} for name in ("a[1m]", "b")]

@@ -53,21 +53,14 @@ class Opencode(Client):
         if own.get("auto") is False or is_on(environ.get("OPENCODE_DISABLE_AUTOCOMPACT")):
             return {"*": NEVER}
         most_output = number(environ.get("OPENCODE_EXPERIMENTAL_OUTPUT_TOKEN_MAX")) or _MOST_OUTPUT
-        providers = files.tables(self._config, "provider")
-        if (
-            "reserved" not in own
-            and most_output == _MOST_OUTPUT
-            and not any(p.get("models") for p in providers.values())
-        ):
-            return {}
-        points, used = {}, self.bases()
-        for text in _LISTED_MODEL.findall(self._ask("models", "--verbose")):  # with its catalogue's limits merged in
-            model = files.parsed(text, "`opencode models`", json.loads)
-            context, input, output = (number(files.at(model, "limit", name)) for name in ("context", "input", "output"))
+        # Only the listing has the limits of opencode's own catalogue, but it takes a second.
+        models = self._listed_models() if "reserved" in own or most_output != _MOST_OUTPUT else self._declared_models()
+        points = {}
+        for model, limit in models:
+            context, input, output = (number(files.at(limit, name)) for name in ("context", "input", "output"))
             output = min(output or most_output, most_output)
             point = input - own.get("reserved", min(output, _MOST_RESERVED)) if input else context - output
-            if model.get("providerID") in used:
-                points[glob.escape(files.at(model, "api", "id") or model["id"])] = point if context else NEVER
+            points[glob.escape(model)] = point if context else NEVER
         return points
 
     @contextmanager
@@ -81,6 +74,20 @@ class Opencode(Client):
             "permission": {f"{SERVER}_{TOOL}": "allow"},
         }
         yield self.command.with_variables({CONTENT: json.dumps(files.merged(theirs, ours))})
+
+    def _declared_models(self) -> Iterator[tuple[str, object]]:
+        """The name and limits of each model whose limits come from the user's files alone."""
+        for provider in files.tables(self._config, "provider").values():
+            for name, model in files.tables(provider, "models").items():
+                if model.get("limit") or provider.get("npm"):
+                    yield model.get("id", name), model.get("limit")
+
+    def _listed_models(self) -> Iterator[tuple[str, object]]:
+        used = self.bases()
+        for text in _LISTED_MODEL.findall(self._ask("models", "--verbose")):
+            model = files.parsed(text, "the output of `opencode models`", json.loads)
+            if model.get("providerID") in used:
+                yield files.at(model, "api", "id") or model["id"], model.get("limit")
 
     @cached_property
     def _config(self) -> files.Table:
