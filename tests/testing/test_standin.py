@@ -7,7 +7,7 @@ import pytest
 from aiohttp import web
 from google import genai
 
-from reefline.testing.standin import DIALECTS, Agent, Call, Provider, Turn, coding_session
+from reefline.testing.standin import DIALECTS, FURTHER_DIALECTS, Agent, Call, Provider, Turn, coding_session
 from reefline.wire.overflow import read_overflow
 
 LOOK = Turn("Let me look.", (Call("Read", {"file_path": "a.py"}),))
@@ -45,7 +45,7 @@ def test_edits_quote_lines_that_were_read():
 
 
 @pytest.mark.parametrize("stream", [False, True])
-@pytest.mark.parametrize("dialect", DIALECTS)
+@pytest.mark.parametrize("dialect", DIALECTS + FURTHER_DIALECTS)
 async def test_a_session_is_valid_and_each_request_reads_the_last_from_cache(dialect, stream):
     turns = coding_session(30)
     turns[3] = turns[3]._replace(user="Also mind the rounding.")
@@ -55,7 +55,7 @@ async def test_a_session_is_valid_and_each_request_reads_the_last_from_cache(dia
     assert [got.cached for got in provider.requests[1:]] == [got.tokens for got in provider.requests[:-1]]
     assert "Also mind the rounding." in provider.requests[3].text
     thoughts = sum(part.kind == "thinking" for part in provider.requests[-1].parts)
-    assert thoughts == (29 if dialect in ("anthropic", "responses") else 0)
+    assert thoughts == (0 if dialect in ("chat", "gemini", "ollama") else 29)
 
 
 async def test_a_fork_shares_its_past_and_leaves_the_original_alone():

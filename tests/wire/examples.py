@@ -167,4 +167,36 @@ GEMINI = [
     (gemini("model", tool_response={"id": "c", "response": {"a": 1}}), "result+sealed"),
     (gemini("user", audioTranscription={"text": LOG}), "opaque"),
 ]
-EXAMPLES = {"anthropic": ANTHROPIC, "chat": CHAT, "responses": RESPONSES, "gemini": GEMINI}
+PICTURE = {"image": {"format": "png", "source": {"bytes": PNG}}}
+SEARCHED = {"searchResult": {"source": "kb/7", "title": "Notes", "content": [{"text": LOG}]}}
+
+
+def tool_result(*parts, **fields):
+    return says("user", {"toolResult": {"toolUseId": "c", "content": list(parts), **fields}})
+
+
+CONVERSE = [
+    (says("user", {"text": LOG}, {"cachePoint": {"type": "default"}}, PICTURE), "user media"),
+    (says("user", {"document": {"name": "a", "source": {"text": LOG}}}), "media+citable+document"),
+    (says("user", {"video": {"source": {"s3Location": {}}}}, {"audio": {}}), "media+document media+document"),
+    (says("user", {"guardContent": {"text": {"text": LOG}}}, SEARCHED), "user media+citable+document"),
+    (says("assistant", {"reasoningContent": {"redactedContent": "AAAA"}}), "thinking"),
+    (says("assistant", {"citationsContent": {"content": [{"text": LOG}], "citations": []}}), "prose+cites"),
+    (says("assistant", {"toolUse": {"toolUseId": "c", "name": "run", "input": {}}}), "call"),
+    (tool_result({"text": LOG}, {"json": {"n": 1}}, PICTURE, status="error"), "result+error result+error media"),
+    (tool_result(SEARCHED), "media+sealed+citable+document"),
+    (says("system", {"toolAddition": {}}, {"toolRemoval": {}}), "opaque opaque"),
+]
+OLLAMA = [
+    ({"role": "user", "content": LOG, "images": [PNG]}, "user media"),
+    ({"role": "assistant", "thinking": "Hm.", "tool_calls": [{"function": {"name": "run"}}]}, "thinking call"),
+    ({"role": "tool", "content": LOG, "images": [PNG]}, "result media"),
+]
+EXAMPLES = {
+    "anthropic": ANTHROPIC,
+    "chat": CHAT,
+    "responses": RESPONSES,
+    "gemini": GEMINI,
+    "converse": CONVERSE,
+    "ollama": OLLAMA,
+}

@@ -6,6 +6,7 @@ import typing
 from hashlib import sha256
 
 import anthropic.types.beta
+import botocore.session
 import openai.types.beta
 import openai.types.chat
 import openai.types.responses
@@ -65,6 +66,12 @@ def test_each_field_of_geminis_parts_has_an_example():
     ours = {name.replace("_", "").lower() for message, _ in EXAMPLES["gemini"] for name in message["parts"][0]}
     theirs = [name for name in Part.model_fields if not re.search("_metadata$|^media_", name)]  # these describe media
     assert [name for name in theirs if name.replace("_", "") not in ours] == []
+
+
+def test_each_of_converses_blocks_has_an_example():
+    service, ours = botocore.session.Session().get_service_model("bedrock-runtime"), json.dumps(EXAMPLES["converse"])
+    theirs = [name for shape in ("ContentBlock", "ToolResultContentBlock") for name in service.shape_for(shape).members]
+    assert [name for name in theirs if f'{{"{name}":' not in ours] == []
 
 
 @pytest.mark.parametrize(("dialect", "message", "expected"), EVERY_EXAMPLE)

@@ -10,6 +10,7 @@ import aiohttp
 from reefline.testing.standin.forms import FORMS, MARK
 from reefline.testing.standin.reading import Json
 from reefline.testing.standin.script import SYSTEM, Turn
+from reefline.testing.standin.streams import events_in
 
 
 class Exchange(NamedTuple):
@@ -22,9 +23,7 @@ class Exchange(NamedTuple):
     @property
     def events(self) -> list[Json]:
         """The events of a stream, or a plain reply as the only one."""
-        if "event-stream" not in self.headers.get("content-type", ""):
-            return [json.loads(self.body)]
-        return [json.loads(line[5:]) for line in self.body.splitlines() if line.startswith(b"data: {")]
+        return events_in(self.headers.get("content-type", ""), self.body)
 
     @property
     def error(self) -> str:
@@ -32,7 +31,8 @@ class Exchange(NamedTuple):
         if self.status != 200 and "json" not in self.headers.get("content-type", ""):
             return self.body.decode(errors="replace") or f"status {self.status}"
         errors = (event.get("response", event).get("error") for event in self.events)
-        return next((str(error["message"]) for error in errors if error), "")
+        error = next(filter(None, errors), self.events[0] if self.status != 200 else "")
+        return error if isinstance(error, str) else str(error.get("message", error))
 
 
 class Agent:
@@ -65,7 +65,7 @@ class Agent:
         for index in range(len(self._past), turn - 1):
             self._past.append(_encoded(self._messages(index)) + b",")
         newest = [*(self._messages(turn - 1) if turn else ()), *self._user(turn)]
-        if self.dialect == "anthropic":  # the cache mark moves to the newest block
+        if self.dialect in _ANTHROPICS:  # the cache mark moves to the newest block
             newest[-1]["content"][-1] |= MARK
         envelope = dict(self.envelope)
         system = envelope.pop(self._form.history, None)
@@ -111,7 +111,7 @@ class Agent:
             return Exchange(self.turn, len(body), response.status, response.headers, await response.read())
 
     def _user(self, index: int) -> list[Json]:
-        """What the user says before a turn. After calls, two dialects want it in the message of their results."""
+        """What the user says before a turn. After calls, some dialects want it in the message of their results."""
         text = self.turns[index].user if index < len(self.turns) else ""
         return [self._form.user(text)] if text and not self._joined(index) else []
 
@@ -126,7 +126,8 @@ class Agent:
         return [*self._user(index), *self._form.said(turn, tag, self._thinking.get(index)), *results]
 
 
-_PARTS = {"anthropic": "content", "gemini": "parts"}
+_ANTHROPICS = ("anthropic", "bedrock", "vertex")
+_PARTS = {**dict.fromkeys((*_ANTHROPICS, "converse"), "content"), "gemini": "parts"}
 
 
 def _encoded(values: list[Any]) -> bytes:
@@ -144,4 +145,10 @@ def _thinking_in(events: list[Json]) -> Json | None:
             case {"delta": {"type": "thinking_delta" | "signature_delta" as kind} as delta}:
                 name = kind.removesuffix("_delta")
                 streamed[name] = streamed.get(name, "") + delta[name]
+            case {"output": {"message": {"content": [{"reasoningContent": _} as block, *_]}}}:
+                return dict(block)
+            case {"contentBlockDelta": {"delta": {"reasoningContent": delta}}}:
+                streamed |= delta
+    if "text" in streamed:
+        return {"reasoningContent": {"reasoningText": streamed}}
     return {"type": "thinking", **streamed} if streamed else None

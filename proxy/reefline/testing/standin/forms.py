@@ -3,12 +3,14 @@
 import json
 from collections.abc import Callable
 from typing import Any, NamedTuple
+from urllib.parse import quote
 
 from reefline.testing.standin.checks import GEMINI_SIGNATURE
 from reefline.testing.standin.reading import Json
 from reefline.testing.standin.script import TOOLS, Call, Turn
 
 MARK = {"cache_control": {"type": "ephemeral"}}
+_BEARER = {"authorization": "Bearer stand-in-key"}
 
 
 class Form(NamedTuple):
@@ -94,6 +96,43 @@ def _gemini_results(turn: Turn, tag: str) -> list[Json]:
     return [{"role": "user", "parts": parts}]
 
 
+def _converse_said(turn: Turn, tag: str, thinking: Json | None) -> list[Json]:
+    blocks: list[Any] = [thinking, turn.prose and {"text": turn.prose}]
+    blocks += ({"toolUse": {"toolUseId": id, "name": c.tool, "input": c.arguments}} for id, c in _calls(turn, tag))
+    return [{"role": "assistant", "content": list(filter(None, blocks))}]
+
+
+def _converse_results(turn: Turn, tag: str) -> list[Json]:
+    results = (
+        {"toolUseId": id, "content": [{"text": call.result}], "status": "error" if call.error else "success"}
+        for id, call in _calls(turn, tag)
+    )
+    return [{"role": "user", "content": [{"toolResult": result} for result in results]}]
+
+
+def _converse_envelope(model: str, system: str, output: int, stream: bool) -> Json:
+    tools = [{"toolSpec": tool | {"inputSchema": {"json": tool["inputSchema"]}}} for tool in _tools("inputSchema")]
+    return {
+        "system": [{"text": system}, {"cachePoint": {"type": "default"}}],
+        "inferenceConfig": {"maxTokens": output},
+        "toolConfig": {"tools": tools},
+        "additionalModelRequestFields": {"thinking": {"type": "adaptive"}},
+    }
+
+
+def _ollama_said(turn: Turn, tag: str, thinking: Json | None) -> list[Json]:
+    calls = [{"function": {"name": call.tool, "arguments": call.arguments}} for call in turn.calls]
+    return [{"role": "assistant", "content": turn.prose, **({"tool_calls": calls} if calls else {})}]
+
+
+def _in_a_cloud(model: str, path: Callable[[str, bool], str], version: str, *left_out: str) -> Form:
+    def envelope(model: str, system: str, output: int, stream: bool) -> Json:
+        fields = FORMS["anthropic"].envelope(model, system, output, stream) | {"anthropic_version": version}
+        return {name: value for name, value in fields.items() if name not in left_out}
+
+    return FORMS["anthropic"]._replace(model=model, path=path, headers=_BEARER, envelope=envelope)
+
+
 FORMS = {
     "anthropic": Form(
         "claude-sonnet-5-5",
@@ -115,7 +154,7 @@ FORMS = {
     "chat": Form(
         "gpt-5.5",
         lambda model, stream: "/v1/chat/completions",
-        {"authorization": "Bearer stand-in-key"},
+        _BEARER,
         "messages",
         lambda model, system, output, stream: {
             "model": model,
@@ -131,7 +170,7 @@ FORMS = {
     "responses": Form(
         "gpt-5.5",
         lambda model, stream: "/v1/responses",
-        {"authorization": "Bearer stand-in-key"},
+        _BEARER,
         "input",
         lambda model, system, output, stream: {
             "model": model,
@@ -165,3 +204,46 @@ FORMS = {
     ),
 }
 DIALECTS = tuple(FORMS)
+_BEDROCK_MODEL = "us.anthropic.claude-sonnet-5-5-v1:0"
+FORMS |= {
+    "bedrock": _in_a_cloud(
+        _BEDROCK_MODEL,
+        lambda model, stream: f"/model/{quote(model, safe='')}/invoke{'-with-response-stream' if stream else ''}",
+        *("bedrock-2023-05-31", "model", "stream"),
+    ),
+    "vertex": _in_a_cloud(
+        "claude-sonnet-5-5",
+        lambda model, stream: (
+            f"/v1/projects/p/locations/l/publishers/anthropic/models/{model}:{'streamR' if stream else 'r'}awPredict"
+        ),
+        *("vertex-2023-10-16", "model"),
+    ),
+    "converse": Form(
+        _BEDROCK_MODEL,
+        lambda model, stream: f"/model/{quote(model, safe='')}/converse{'-stream' if stream else ''}",
+        _BEARER,
+        "messages",
+        _converse_envelope,
+        lambda text: {"role": "user", "content": [{"text": text}]},
+        _converse_said,
+        _converse_results,
+    ),
+    "ollama": Form(
+        "qwen3:8b",
+        lambda model, stream: "/api/chat",
+        {},
+        "messages",
+        lambda model, system, output, stream: {
+            "model": model,
+            "stream": stream,
+            "options": {"num_predict": output},
+            "tools": [{"type": "function", "function": tool} for tool in _tools("parameters")],
+            "messages": [{"role": "system", "content": system}],
+        },
+        lambda text: {"role": "user", "content": text},
+        _ollama_said,
+        lambda turn, tag: [{"role": "tool", "tool_name": call.tool, "content": call.result} for call in turn.calls],
+    ),
+}
+FURTHER_DIALECTS = tuple(name for name in FORMS if name not in DIALECTS)
+"""Those of the clouds, and Ollama's own."""

@@ -1,4 +1,4 @@
-"""A provider on loopback that speaks all four dialects, enforces what real ones do, and bills through a cache."""
+"""A provider on loopback that speaks every dialect, enforces what real ones do, and bills through a cache."""
 
 import json
 import math
@@ -9,7 +9,7 @@ from typing import Any, Literal, Self
 
 from aiohttp import web
 
-from reefline.testing.standin import checks, replies
+from reefline.testing.standin import checks, replies, streams
 from reefline.testing.standin.forms import FORMS
 from reefline.testing.standin.reading import Json, Part, read
 from reefline.testing.standin.script import Turn
@@ -24,11 +24,17 @@ _ENDPOINTS = [
             r"/models/(?P<model>.+):(generateContent|(?P<stream>streamGenerateContent)|(?P<count>countTokens))$",
             "gemini",
         ),
+        (r"/models/((?P<count>count-tokens)|(?P<model>.+)):(streamR|r)awPredict$", "anthropic"),
+        (r"(?P<bedrock>/model/)(?P<model>.+)/invoke(?P<stream>-with-response-stream)?$", "anthropic"),
+        (r"(?P<bedrock>/model/)(?P<model>.+)/converse(?P<stream>-stream)?$", "converse"),
+        (r"/api/chat$", "ollama"),
     )
 ]
-_OUTPUT_FIELDS = ("max_tokens", "max_completion_tokens", "max_output_tokens", "maxOutputTokens")
+_OUTPUT_FIELDS = ("max_tokens", "max_completion_tokens", "max_output_tokens", "maxOutputTokens", "maxTokens")
 _CHECKS = {
     "anthropic": (checks.pairing, checks.alternation, checks.modified_thinking),
+    "converse": (checks.pairing, checks.alternation, checks.modified_thinking),
+    "ollama": (checks.pairing, checks.alternation),
     "chat": (checks.pairing, checks.alternation),
     "responses": (checks.pairing, checks.reasoning_adjacency),
     "gemini": (checks.pairing, checks.alternation, checks.thought_signatures),
@@ -48,6 +54,7 @@ class Received:
     headers: Mapping[str, str] = field(repr=False)
     body: bytes = field(repr=False)  # decompressed
     dialect: str = ""  # empty for any other endpoint
+    bedrock: bool = False
     counting: bool = False
     streamed: bool = False
     model: str = ""
@@ -56,6 +63,7 @@ class Received:
     tokens: int = 0
     cached: int = 0
     dropped: int = 0  # thinking blocks
+    truncated: bool = False  # in silence, as Ollama does
     refusal: str = ""  # the message of the provider's error, if any
 
     @property
@@ -154,14 +162,16 @@ class Provider:
                 error = replies.error(
                     got.dialect, refusal.status, refusal.message, refusal.overflow and refusal.status == 400
                 )
+                if got.bedrock:
+                    error = {"message": refusal.message, "__type": "ValidationException"}
                 return web.json_response(error, status=refusal.status)
             whole, events = self._answer(got, Turn("."), {}, 0)
             events = replies.failed_stream(got.dialect, events, refusal.message)
         if not got.streamed:
             return web.json_response(whole)
-        stream = web.StreamResponse(headers={"content-type": "text/event-stream"})
+        stream = web.StreamResponse(headers={"content-type": streams.content_type(got.dialect, got.bedrock)})
         await stream.prepare(request)
-        for frame in replies.framed(got.dialect, events):
+        for frame in streams.framed(got.dialect, events, got.bedrock):
             await stream.write(frame)
         return stream
 
@@ -169,7 +179,7 @@ class Provider:
         for pattern, dialect in _ENDPOINTS:
             if got.method == "POST" and (match := pattern.search(path)):
                 named = match.groupdict()
-                got.dialect, got.counting = dialect, bool(named.get("count"))
+                got.dialect, got.counting, got.bedrock = dialect, bool(named.get("count")), "bedrock" in named
                 try:
                     got.json = json.loads(got.body)
                     got.parts = read(dialect, got.json.get("generateContentRequest", got.json))
@@ -177,7 +187,7 @@ class Provider:
                 except (ValueError, LookupError, TypeError, AttributeError):
                     return False
                 got.model = named.get("model") or got.json.get("model", "")
-                got.streamed = bool(named.get("stream") or got.json.get("stream"))
+                got.streamed = bool(named.get("stream") or got.json.get("stream", dialect == "ollama"))
         return True
 
     def _check(self, got: Received) -> Json:
@@ -185,11 +195,13 @@ class Provider:
         for check in _CHECKS[got.dialect] if self.strict else ():
             if problem := check(got.parts):
                 raise _Refused(problem)
-        if got.dialect != "anthropic":
+        if got.dialect not in ("anthropic", "converse"):
             return got.json.get("stream_options") or {}
-        control = (got.json.get("thinking") or {}).get("block_binding")
-        beta = self.binding_control and _BINDING_BETA in got.headers.get("anthropic-beta", "")
-        if control is not None and not (beta and got.json["thinking"].get("type") != "disabled"):
+        fields = got.json.get("additionalModelRequestFields", got.json)
+        control = (fields.get("thinking") or {}).get("block_binding")
+        betas = fields.get("anthropic_beta", ()) if got.bedrock else got.headers.get("anthropic-beta", "")
+        beta = self.binding_control and _BINDING_BETA in betas
+        if control is not None and not (beta and fields["thinking"].get("type") != "disabled"):
             raise _Refused("thinking.adaptive.block_binding: Extra inputs are not permitted")
         unbound = list(checks.unbound_thinking(got.parts)) if self.strict else []
         paths = [f"messages.{part.message}.content.0" for part in unbound]
@@ -203,13 +215,16 @@ class Provider:
     def _check_size(self, got: Received) -> None:
         if self.max_bytes and len(got.body) > self.max_bytes:
             raise _Refused("The request is larger than this server accepts.", 413, overflow=True)
-        limits = got.json.get("generationConfig") or got.json
+        limits = got.json.get("generationConfig") or got.json.get("inferenceConfig") or got.json
         output = next((limits[name] for name in _OUTPUT_FIELDS if limits.get(name)), 0) if self.reserves else 0
-        if self.window and got.tokens + output > self.window:
+        window = (got.json.get("options") or {}).get("num_ctx") or self.window
+        if window and got.tokens > window and got.dialect == "ollama" and got.json.get("truncate") is not False:
+            got.tokens, got.truncated = window // 2, True
+        elif window and got.tokens + output > window:
             voice = replies.VOICES[got.dialect]
             with_figures = replies.WITH_RESERVATION if output else voice.with_figures
             wording = with_figures if self.wording == "figures" else voice.without_figures
-            figures = {"window": self.window, "input": got.tokens, "output": output, "total": got.tokens + output}
+            figures = {"window": window, "input": got.tokens, "output": output, "total": got.tokens + output}
             raise _Refused(wording.format(**figures), overflow=True)
 
     def _bill(self, got: Received) -> int:
@@ -233,6 +248,9 @@ class Provider:
         thinking: Json | None = None
         if self.thinking and got.dialect == "anthropic":
             thinking = {"type": "thinking", "thinking": _THOUGHT, "signature": checks.sign(got.parts, _THOUGHT)}
+        elif self.thinking and got.dialect == "converse":
+            signed = {"text": _THOUGHT, "signature": checks.sign(got.parts, _THOUGHT)}
+            thinking = {"reasoningContent": {"reasoningText": signed}}
         elif self.thinking and got.dialect == "responses":
             id = f"rs_{tag}"
             thinking = {"type": "reasoning", "id": id, "summary": [], "encrypted_content": checks.encrypted(id)}

@@ -22,7 +22,7 @@ class Part(NamedTuple):
 
 def read(dialect: str, body: Json) -> list[Part]:
     field, system, reader = _READERS[dialect]
-    parts = [Part("tools", "other", _spelled(tool)) for tool in body.get("tools") or ()]
+    parts = [Part("tools", "other", _spelled(tool)) for tool in body.get("toolConfig", body).get("tools") or ()]
     parts += _content("system", body.get(system))
     history = body[field]
     for index, message in enumerate([{"role": "user", "content": history}] if isinstance(history, str) else history):
@@ -42,10 +42,14 @@ def _content(role: str, content: Any) -> Iterator[Part]:
     if isinstance(content, dict):
         content = content.get("parts", [content])
     for piece in [{"text": content}] if isinstance(content, str) else content or ():
+        if "cachePoint" in piece:
+            continue
         if "text" in piece:
             yield Part(role, "text", piece["text"])
         else:
-            is_media = piece.get("type") in _MEDIA or "inlineData" in piece or "fileData" in piece
+            is_media = piece.get("type") in _MEDIA or bool(
+                piece.keys() & {"inlineData", "fileData", "image", "document"}
+            )
             yield Part(role, "media" if is_media else "other", _spelled(piece))
 
 
@@ -106,9 +110,37 @@ def _gemini(role: str, content: Json) -> Iterator[Part]:
             yield from _content(role, [part])
 
 
+def _converse(role: str, message: Json) -> Iterator[Part]:
+    for block in message["content"]:
+        match block:
+            case {"toolUse": call}:
+                yield Part(role, "call", f"{call['name']} {_spelled(call['input'])}", call["toolUseId"])
+            case {"toolResult": answer}:
+                yield from _result(role, answer["toolUseId"], answer["content"])
+            case {"reasoningContent": {"reasoningText": thought}}:
+                yield Part(role, "thinking", thought["text"], signature=thought["signature"])
+            case _:
+                yield from _content(role, [block])
+
+
+def _ollama(role: str, message: Json) -> Iterator[Part]:
+    """Calls and results have no ids, so they are paired by their tool."""
+    if not isinstance(text := message.get("content") or "", str):
+        raise TypeError("content must be a string")
+    id = message.get("tool_name", "")
+    if text or role == "tool":
+        yield Part(role, "result" if role == "tool" else "text", text, id)
+    yield from (Part(role, "media", image, id) for image in message.get("images") or ())
+    for call in message.get("tool_calls") or ():
+        name = call["function"]["name"]
+        yield Part(role, "call", f"{name} {_spelled(call['function']['arguments'])}", name)
+
+
 _READERS: dict[str, tuple[str, str, Callable[[str, Json], Iterator[Part]]]] = {
     "anthropic": ("messages", "system", _anthropic),
     "chat": ("messages", "system", _chat),
     "responses": ("input", "instructions", _responses),
     "gemini": ("contents", "systemInstruction", _gemini),
+    "converse": ("messages", "system", _converse),
+    "ollama": ("messages", "system", _ollama),
 }

@@ -117,6 +117,41 @@ def _gemini(answer: Answer) -> tuple[Json, list[Json]]:
     return chunk(parts, finishReason="STOP"), events
 
 
+def _converse(answer: Answer) -> tuple[Json, list[Json]]:
+    usage = {
+        "inputTokens": answer.input - answer.cached - answer.written,
+        "cacheReadInputTokens": answer.cached,
+        "cacheWriteInputTokens": answer.written,
+        "outputTokens": answer.output,
+        "totalTokens": answer.input + answer.output,
+    }
+    figures, end = (
+        {"usage": usage, "metrics": {"latencyMs": 1}},
+        {"stopReason": "tool_use" if answer.calling else "end_turn"},
+    )
+    events: list[Json] = [{"messageStart": {"role": "assistant"}}]
+    for index, block in enumerate(answer.said[0]["content"]):
+        at, deltas = {"contentBlockIndex": index}, [block]
+        if use := block.get("toolUse"):
+            named = {name: use[name] for name in ("toolUseId", "name")}
+            events.append({"contentBlockStart": {**at, "start": {"toolUse": named}}})
+            deltas = [{"toolUse": {"input": json.dumps(use["input"])}}]
+        elif thought := block.get("reasoningContent"):
+            deltas = [{"reasoningContent": {name: value}} for name, value in thought["reasoningText"].items()]
+        events += (*({"contentBlockDelta": {**at, "delta": delta}} for delta in deltas), {"contentBlockStop": at})
+    return {"output": {"message": answer.said[0]}, **end, **figures}, [
+        *events,
+        {"messageStop": end},
+        {"metadata": figures},
+    ]
+
+
+def _ollama(answer: Answer) -> tuple[Json, list[Json]]:
+    said = {"model": answer.model, "message": answer.said[0], "done": False}
+    end = {"done": True, "done_reason": "stop", "prompt_eval_count": answer.input, "eval_count": answer.output}
+    return said | end, [said, {**said, "message": {"role": "assistant", "content": ""}, **end}]
+
+
 class Voice(NamedTuple):
     reply: Callable[[Answer], tuple[Json, list[Json]]]
     opening: int
@@ -129,12 +164,15 @@ _OPENAI_OVERFLOW = (
     "This model's maximum context length is {window} tokens. However, your messages resulted in {input} tokens.",
     "Your input exceeds the context window of this model.",
 )
+_OLLAMA_OVERFLOW = "the input length exceeds the context length"
 WITH_RESERVATION = (
     "This model's maximum context length is {window} tokens. However, you requested {total} tokens "
     "({input} in the messages, {output} in the completion)."
 )
 VOICES = {
     "anthropic": Voice(_anthropic, 1, "prompt is too long: {input} tokens > {window} maximum", "Input is too long."),
+    "converse": Voice(_converse, 1, "prompt is too long: {input} tokens > {window} maximum", "Input is too long."),
+    "ollama": Voice(_ollama, 0, _OLLAMA_OVERFLOW, _OLLAMA_OVERFLOW),
     "chat": Voice(_chat, 1, *_OPENAI_OVERFLOW),
     "responses": Voice(_responses, 2, *_OPENAI_OVERFLOW),
     "gemini": Voice(
@@ -147,6 +185,8 @@ VOICES = {
 
 
 def error(dialect: str, status: int, message: str, overflow: bool = False) -> Json:
+    if dialect == "ollama":
+        return {"error": message}
     if dialect == "gemini":
         return {"error": {"code": status, "message": message, "status": "INVALID_ARGUMENT"}}
     if dialect == "anthropic":
@@ -163,12 +203,3 @@ def failed_stream(dialect: str, events: list[Json], message: str) -> list[Json]:
         failed = {**opening[0]["response"], "status": "failed", **refusal}
         refusal = {"type": "response.failed", "sequence_number": len(opening), "response": failed}
     return [*opening, refusal]
-
-
-def framed(dialect: str, events: list[Json]) -> Iterator[bytes]:
-    end = "\r\n\r\n" if dialect == "gemini" else "\n\n"
-    for event in events:
-        name = f"event: {event['type']}\n" if "type" in event else ""
-        yield f"{name}data: {json.dumps(event)}{end}".encode()
-    if dialect == "chat":
-        yield b"data: [DONE]\n\n"
