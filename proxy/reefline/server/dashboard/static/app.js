@@ -48,7 +48,8 @@ function draw() {
 }
 
 // Nothing moves between a press and its release, or the click would be lost.
-let pressed = false, due = false;
+let pressed = false,
+  due = false;
 
 function redraw() {
   due = pressed;

@@ -4,9 +4,19 @@ import { go } from "./address.js";
 import { byId, html, legend, show, svg } from "./dom.js";
 import { full, short } from "./words.js";
 
-const HEIGHT = 190, TOP = 8, BOTTOM = HEIGHT - 22, LEFT = 42, NARROW = 560;
+const HEIGHT = 190,
+  TOP = 8,
+  BOTTOM = HEIGHT - 22,
+  LEFT = 42,
+  NARROW = 560;
 const MAX_SCALE = 3.5; // a line that is many times higher than the others would flatten them
-const CURVES = { usable: "limit", trigger: "trigger", without: "without", tokens_in: "received", tokens_out: "forwarded" };
+const CURVES = {
+  usable: "limit",
+  trigger: "trigger",
+  without: "without",
+  tokens_in: "received",
+  tokens_out: "forwarded",
+};
 const MARKS = { relief: "Relief", refusal: "Refusal", error: "Error", compaction: "The client compacted" };
 let drawn = { points: [], x: () => 0 };
 
@@ -43,7 +53,10 @@ function markOf(point, cx, cy, size) {
   const diamond = `M${cx},${cy - size - 2}l${size + 2},${size + 2}l-${size + 2},${size + 2}l-${size + 2},-${size + 2}z`;
   if (point.mark === "refusal") return svg("path", { class: "mark refusal", d: diamond });
   if (point.mark === "relief") return svg("circle", { class: "mark relief", cx, cy, r: size });
-  return point.mark && svg("rect", { class: `mark ${point.mark}`, x: cx - size, y: cy - size, width: 2 * size, height: 2 * size });
+  return (
+    point.mark &&
+    svg("rect", { class: `mark ${point.mark}`, x: cx - size, y: cy - size, width: 2 * size, height: 2 * size })
+  );
 }
 
 function endLabels(last, y, x) {
@@ -53,12 +66,18 @@ function endLabels(last, y, x) {
     .sort(([one], [other]) => last[one] - last[other])
     .map(([name, kind], index, all) => {
       floor = Math.min(floor - 13, Math.max(y(last[name]) + 4, TOP + 4 + 13 * (all.length - 1 - index)));
-      return svg("text", { class: kind, x, y: floor }, `${kind === "forwarded" ? sentWord(last) : kind} ${short(last[name])}`);
+      return svg(
+        "text",
+        { class: kind, x, y: floor },
+        `${kind === "forwarded" ? sentWord(last) : kind} ${short(last[name])}`,
+      );
     });
 }
 
 export function drawChart(box, points, selected) {
-  const width = box.clientWidth, wide = width >= NARROW, right = width - (wide ? 104 : 10);
+  const width = box.clientWidth,
+    wide = width >= NARROW,
+    right = width - (wide ? 104 : 10);
   const most = (name) => Math.max(...points.map((point) => point[name] ?? 0));
   const forwarded = Math.max(most("tokens_out"), 10);
   const limits = [most("trigger"), most("usable")].filter((tokens) => tokens <= forwarded * MAX_SCALE);
@@ -87,10 +106,19 @@ export function drawChart(box, points, selected) {
       ]),
       ticks(points.length, Math.max((right - LEFT) / 80, 3))
         .filter(Boolean)
-        .map((number) => svg("text", { x: x(number - 1), y: HEIGHT - 4, "text-anchor": x(number - 1) > width - 24 ? "end" : "middle" }, full(number))),
+        .map((number) =>
+          svg(
+            "text",
+            { x: x(number - 1), y: HEIGHT - 4, "text-anchor": x(number - 1) > width - 24 ? "end" : "middle" },
+            full(number),
+          ),
+        ),
       svg("polygon", { class: "area", points: `${trace("tokens_out")} ${right},${BOTTOM} ${LEFT},${BOTTOM}` }),
-      Object.entries(CURVES).map(([name, kind]) => svg("polyline", { class: kind, points: trace(name), "clip-path": "url(#plot)" })),
-      chosen >= 0 && svg("line", { class: "chosen", "data-request": selected, x1: x(chosen), x2: x(chosen), y1: TOP, y2: BOTTOM }),
+      Object.entries(CURVES).map(([name, kind]) =>
+        svg("polyline", { class: kind, points: trace(name), "clip-path": "url(#plot)" }),
+      ),
+      chosen >= 0 &&
+        svg("line", { class: "chosen", "data-request": selected, x1: x(chosen), x2: x(chosen), y1: TOP, y2: BOTTOM }),
       svg("line", { id: "hover", y1: TOP, y2: BOTTOM, visibility: "hidden" }),
       points.map((point, index) => markOf(point, x(index), y(point.tokens_out), size)),
       wide && endLabels(points.at(-1), y, right + 12),
@@ -107,11 +135,15 @@ function nearest(event) {
 
 function hover(index) {
   if (!drawn.points.length) return;
-  const at = drawn.x(index ?? 0), visibility = index === undefined ? "hidden" : "visible";
+  const at = drawn.x(index ?? 0),
+    visibility = index === undefined ? "hidden" : "visible";
   for (const [name, value] of Object.entries({ x1: at, x2: at, visibility })) byId("hover").setAttribute(name, value);
   show(byId("readout"), readout(drawn.points, index ?? drawn.chosen));
 }
 
 byId("chart").addEventListener("pointermove", (event) => event.pointerType === "mouse" && hover(nearest(event)));
 byId("chart").addEventListener("pointerleave", () => hover());
-byId("chart").addEventListener("click", (event) => drawn.points.length && go({ request: drawn.points[nearest(event)].id }));
+byId("chart").addEventListener(
+  "click",
+  (event) => drawn.points.length && go({ request: drawn.points[nearest(event)].id }),
+);

@@ -20,14 +20,20 @@ export const endOf = (direction) => points.at(direction > 0 ? -1 : 0);
 
 function heading(each) {
   const session = each.session && `session ${each.session}`;
-  const partial = points.length < each.summary.requests && points.length && `the newest ${full(points.length)} requests`;
+  const partial =
+    points.length < each.summary.requests && points.length && `the newest ${full(points.length)} requests`;
   return html(
     "div",
     { class: "heading" },
     html(
       "div",
       {},
-      html("h2", {}, nameOf(each), html("small", {}, dotted(each.project && each.agent, (each.project || each.agent) && each.model))),
+      html(
+        "h2",
+        {},
+        nameOf(each),
+        html("small", {}, dotted(each.project && each.agent, (each.project || each.agent) && each.model)),
+      ),
       html("small", {}, dotted(`Started ${when(each.first)}`, session, `id ${each.id}`, partial)),
     ),
     html("div", { class: "verdict", title: each.caveats.join("\n") }, money(each.summary)),
@@ -37,12 +43,25 @@ function heading(each) {
 function steps() {
   const step = (direction, marked, text, label, keys) => {
     const point = neighbour(direction, marked);
-    return html("a", { class: "step", href: point && link({ request: point.id }), "aria-label": label, title: `${label} (${keys})` }, text);
+    return html(
+      "a",
+      { class: "step", href: point && link({ request: point.id }), "aria-label": label, title: `${label} (${keys})` },
+      text,
+    );
   };
   return html(
     "nav",
     { class: "steps", "aria-label": "Requests" },
-    html("small", {}, html("kbd", {}, "←"), html("kbd", {}, "→"), " requests ", html("kbd", {}, "["), html("kbd", {}, "]"), " reliefs"),
+    html(
+      "small",
+      {},
+      html("kbd", {}, "←"),
+      html("kbd", {}, "→"),
+      " requests ",
+      html("kbd", {}, "["),
+      html("kbd", {}, "]"),
+      " reliefs",
+    ),
     step(-1, true, "«", "Previous relief or error", "["),
     step(-1, false, "‹", "Previous request", "←"),
     step(1, false, "›", "Next request", "→"),

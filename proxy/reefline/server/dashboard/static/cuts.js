@@ -20,13 +20,20 @@ function entry(each, chosen) {
       html("b", { class: "name" }, visible(each.title)),
       !isChapter && html("span", { class: "row" }, html("small", {}, sizes), badge(each.reason)),
     ),
-    each.parts.length && html("div", { class: "parts" }, each.parts.map((part) => entry(part, chosen))),
+    each.parts.length &&
+      html(
+        "div",
+        { class: "parts" },
+        each.parts.map((part) => entry(part, chosen)),
+      ),
   ];
 }
 
 export function drawCuts(view, record, found) {
   const first = record?.cuts[0];
-  const chosen = view.cut ? { id: view.cut, message: view.message } : { id: first?.id, message: first && String(first.message) };
+  const chosen = view.cut
+    ? { id: view.cut, message: view.message }
+    : { id: first?.id, message: first && String(first.message) };
   byId("cuts").hidden = !record || !(chosen.id || (found && record.conversation));
   if (byId("cuts").hidden) return;
   const list = byId("edits");
@@ -35,5 +42,10 @@ export function drawCuts(view, record, found) {
     reveal(list);
   }
   const wanted = { request: record.id, id: chosen.id, message: chosen.message, at: view.start };
-  drawPanes(byId("pair"), chosen.id ? get("cut", wanted) : { error: "Nothing was cut from this request." }, view, record);
+  drawPanes(
+    byId("pair"),
+    chosen.id ? get("cut", wanted) : { error: "Nothing was cut from this request." },
+    view,
+    record,
+  );
 }

@@ -3,7 +3,11 @@
 
 import { address, complete } from "./address.js";
 
-const POLL_MS = 1500, PULSE_TIMEOUT_MS = 4000, TIMEOUT_MS = 60000, KEPT = 40, TOKEN = "reefline-token";
+const POLL_MS = 1500,
+  PULSE_TIMEOUT_MS = 4000,
+  TIMEOUT_MS = 60000,
+  KEPT = 40,
+  TOKEN = "reefline-token";
 const answers = new Map();
 let redraw = () => {};
 

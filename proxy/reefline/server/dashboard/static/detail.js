@@ -3,7 +3,13 @@
 import { badge, byId, fact, html, legend, show, warning } from "./dom.js";
 import { capital, full, percent, plural, visible, when } from "./words.js";
 
-const SHARES = { system: "System text", tools: "Tool definitions", user: "User turns", pinned: "Pinned results", other: "The rest" };
+const SHARES = {
+  system: "System text",
+  tools: "Tool definitions",
+  user: "User turns",
+  pinned: "Pinned results",
+  other: "The rest",
+};
 
 function heading(record) {
   const { outcome, error } = record.words;
@@ -14,10 +20,17 @@ function heading(record) {
     html(
       "div",
       { class: "heading" },
-      html("h2", { class: error ? "failed" : "" }, title, reason && badge(visible(reason), error ? "error" : "relief"), record.counting && badge("count only")),
+      html(
+        "h2",
+        { class: error ? "failed" : "" },
+        title,
+        reason && badge(visible(reason), error ? "error" : "relief"),
+        record.counting && badge("count only"),
+      ),
       html("small", {}, `${when(record.time, true)} · request `, html("code", {}, record.id)),
     ),
-    error && html("p", { class: "warning problem" }, visible(`${error}.${failed ? ` The request was ${outcome}.` : ""}`)),
+    error &&
+      html("p", { class: "warning problem" }, visible(`${error}.${failed ? ` The request was ${outcome}.` : ""}`)),
   ];
 }
 
@@ -30,7 +43,9 @@ function figures(record) {
     {},
     !record.conversation && fact("Request", visible(`${record.method} ${record.path}`)),
     record.tokens_in ? fact("Tokens", tokens) : fact("Bytes", full(record.bytes_in)),
-    !refused && record.conversation && fact("Window", record.window ? `${full(record.window)} (${record.window_source})` : "unknown"),
+    !refused &&
+      record.conversation &&
+      fact("Window", record.window ? `${full(record.window)} (${record.window_source})` : "unknown"),
     !refused && words.trigger && fact("Trigger", visible(words.trigger)),
     usage && fact("Provider's count", `${full(usage.input)}, ${percent(usage.cached, usage.input)} cached`),
     record.cache_miss && fact("Cache miss", record.cache_miss),
@@ -50,13 +65,23 @@ function diagnosis({ diagnosis: found, steps }) {
     "div",
     { class: "diagnosis" },
     found.fix && warning(html("b", {}, "To fix it: "), visible(found.fix)),
-    html("div", { class: "shares" }, names.map((name) => html("i", { class: name, style: { flexGrow: found[name] } }))),
+    html(
+      "div",
+      { class: "shares" },
+      names.map((name) => html("i", { class: name, style: { flexGrow: found[name] } })),
+    ),
     legend(names.map((name) => [name, `${SHARES[name]} ${full(found[name])} (${percent(found[name], whole)})`])),
     html(
       "div",
       { class: "tables" },
-      table("Largest items", found.largest.map((item) => row(item.name, item.tokens))),
-      table("What each step saved", steps.map((step) => row(`${step.name}: ${step.stopped}`, step.saved))),
+      table(
+        "Largest items",
+        found.largest.map((item) => row(item.name, item.tokens)),
+      ),
+      table(
+        "What each step saved",
+        steps.map((step) => row(`${step.name}: ${step.stopped}`, step.saved)),
+      ),
     ),
   );
 }

@@ -24,7 +24,11 @@ export const badge = (text, kind = "") => html("span", { class: `badge ${kind}` 
 export const fact = (name, value) => html("div", {}, html("dt", {}, name), html("dd", {}, value));
 export const warning = (...children) => html("p", { class: "warning" }, children);
 export const legend = (items) =>
-  html("ul", { class: "legend" }, items.filter(Boolean).map(([kind, text]) => html("li", { class: kind }, text)));
+  html(
+    "ul",
+    { class: "legend" },
+    items.filter(Boolean).map(([kind, text]) => html("li", { class: kind }, text)),
+  );
 
 /** Give an element these children by changing what it has, so that focus, scrolling and selection survive. */
 export function show(element, ...children) {
@@ -54,7 +58,8 @@ function patch(parent, wanted) {
 function update(old, node) {
   if (old.isEqualNode(node)) return old;
   if (node instanceof Text) return Object.assign(old, { data: node.data });
-  for (const name of old.getAttributeNames()) if (name !== "open" && !node.hasAttribute(name)) old.removeAttribute(name);
+  for (const name of old.getAttributeNames())
+    if (name !== "open" && !node.hasAttribute(name)) old.removeAttribute(name);
   for (const { name, value } of node.attributes) {
     if (name === "style") old.style.cssText = value;
     else if (old.getAttribute(name) !== value) old.setAttribute(name, value);

@@ -28,7 +28,12 @@ function actionsFor({ target, shiftKey }) {
     Escape: () => focusOn(byId("conversations")),
   };
   if (target === byId("chart")) {
-    return { ...anywhere, Home: () => choose(endOf(-1)), End: () => choose(endOf(1)), ArrowDown: () => focusOn(byId("edits")) };
+    return {
+      ...anywhere,
+      Home: () => choose(endOf(-1)),
+      End: () => choose(endOf(1)),
+      ArrowDown: () => focusOn(byId("edits")),
+    };
   }
   const list = target.matches("a.item") && target.closest("nav");
   if (!list) return anywhere;

@@ -61,7 +61,8 @@ function entry(each, view) {
       { class: "badges" },
       each.has_text && badge("has this text", "seen"),
       badges(each),
-      priced.money_saved && html("span", { class: `badge ${hueOf(priced)}`, title: priced.verdict.against }, priced.verdict.money),
+      priced.money_saved &&
+        html("span", { class: `badge ${hueOf(priced)}`, title: priced.verdict.against }, priced.verdict.money),
     ),
   );
 }
@@ -104,7 +105,14 @@ function everything(view, other) {
 
 function results(view, { here, elsewhere }) {
   const request = (each) =>
-    item(each.id, { request: each.id }, each.id === view.request, `Request ${each.id}`, when(each.time), html("small", {}, dotted(each.model || each.path)));
+    item(
+      each.id,
+      { request: each.id },
+      each.id === view.request,
+      `Request ${each.id}`,
+      when(each.time),
+      html("small", {}, dotted(each.model || each.path)),
+    );
   return [
     here.value?.requests.map(request),
     elsewhere.value?.conversations.map((each) => entry(each, view)),
@@ -117,8 +125,15 @@ function results(view, { here, elsewhere }) {
 
 export function drawList(view, other, found) {
   const tab = ([name, label]) =>
-    html("a", { href: link({ show: name === "all" ? "" : name, limit: "" }), "aria-current": name === tabOf(view) }, label);
-  show(byId("tabs"), found ? html("a", { href: link({ q: "", before: "" }) }, "Clear the search") : Object.entries(TABS).map(tab));
+    html(
+      "a",
+      { href: link({ show: name === "all" ? "" : name, limit: "" }), "aria-current": name === tabOf(view) },
+      label,
+    );
+  show(
+    byId("tabs"),
+    found ? html("a", { href: link({ q: "", before: "" }) }, "Clear the search") : Object.entries(TABS).map(tab),
+  );
   show(byId("conversations"), found ? results(view, found) : everything(view, other));
   if (changed("list", view.conversation, Boolean(shown.conversations))) reveal(byId("conversations"));
 }

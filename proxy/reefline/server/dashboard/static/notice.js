@@ -10,7 +10,11 @@ function locked() {
   return said(
     "This page needs its token",
     ["Run ", code("reefline status"), " and open the dashboard link that it prints. "],
-    ["The token changes each time Reefline starts. A caller opens ", code("#token=TOKEN"), " with its own access token."],
+    [
+      "The token changes each time Reefline starts. A caller opens ",
+      code("#token=TOKEN"),
+      " with its own access token.",
+    ],
   );
 }
 

@@ -26,7 +26,11 @@ export function drawOther(view) {
   show(
     byId("other"),
     html("h2", {}, "Other traffic"),
-    html("p", { class: "faint" }, "These requests held no history that Reefline could read, so it could shorten nothing. The newest come first."),
+    html(
+      "p",
+      { class: "faint" },
+      "These requests held no history that Reefline could read, so it could shorten nothing. The newest come first.",
+    ),
     error && warning(error),
     html("nav", { "data-key": "rows", "aria-label": "Requests" }, requests.map(row)),
   );

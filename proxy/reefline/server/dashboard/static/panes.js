@@ -7,7 +7,11 @@ import { capital, full, visible } from "./words.js";
 /** The server counts characters, and JavaScript counts halves of some. */
 function characters(text) {
   const all = /[\u{10000}-\u{10ffff}]/u.test(text) ? Array.from(text) : text;
-  return { length: all.length, at: (index) => all[index], slice: (from, to) => (all === text ? text.slice(from, to) : all.slice(from, to).join("")) };
+  return {
+    length: all.length,
+    at: (index) => all[index],
+    slice: (from, to) => (all === text ? text.slice(from, to) : all.slice(from, to).join("")),
+  };
 }
 
 const linked = (text) =>
@@ -17,7 +21,8 @@ const linked = (text) =>
 
 /** A text as spans: `kept` for each of the runs, and `rest` between them. Whole lines are tinted across the pane. */
 function tinted(text, runs, rest, mark) {
-  const all = characters(text), spans = [];
+  const all = characters(text),
+    spans = [];
   const startsLine = (index) => !index || index >= all.length || all.at(index - 1) === "\n";
   let done = 0;
 
@@ -29,7 +34,9 @@ function tinted(text, runs, rest, mark) {
     const marked = mark && mark[0] < end && (mark[1] > start || mark[0] === start);
     const piece = (first, last) => linked(all.slice(first, last));
     const attributes = { class: startsLine(start) && startsLine(end) ? `${kind} lines` : kind, "data-pair": pair };
-    spans.push(html("span", attributes, piece(start, from), marked && html("mark", {}, piece(from, to)), piece(to, end)));
+    spans.push(
+      html("span", attributes, piece(start, from), marked && html("mark", {}, piece(from, to)), piece(to, end)),
+    );
     return true;
   }
 
@@ -57,15 +64,26 @@ function original(part, view, several, rest) {
   const end = start + characters(text).length;
   const jump = (at, words) => html("a", { class: "jump", href: link({ cut: id, start: at }) }, words);
   return [
-    html("span", { class: "part", "data-part": id }, several && html("a", { class: "jump", href: link({ cut: id }) }, visible(`${part.title} · ${id}`))),
+    html(
+      "span",
+      { class: "part", "data-part": id },
+      several && html("a", { class: "jump", href: link({ cut: id }) }, visible(`${part.title} · ${id}`)),
+    ),
     start > 0 && jump(0, `Back to the start, ${full(start)} characters earlier`),
-    part.image ? html("img", { src: `data:${part.image_type};base64,${part.image}`, alt: part.title }) : tinted(text, runs, rest, mark),
+    part.image
+      ? html("img", { src: `data:${part.image_type};base64,${part.image}`, alt: part.title })
+      : tinted(text, runs, rest, mark),
     end < length && jump(end, `Show the next of ${full(length - end)} more characters`),
   ];
 }
 
 const figure = (side, title, note, body) =>
-  html("figure", { class: side }, html("figcaption", {}, html("b", {}, title), html("small", { title: note }, note)), html("pre", { tabindex: 0 }, body));
+  html(
+    "figure",
+    { class: side },
+    html("figcaption", {}, html("b", {}, title), html("small", { title: note }, note)),
+    html("pre", { tabindex: 0 }, body),
+  );
 
 /** Heights in the two panes that stand for the same place, in order. */
 function anchors([left, right], partial) {
@@ -112,7 +130,8 @@ function scrollTogether(panes, partial) {
 export function drawPanes(box, { value: cut, error }, view, record) {
   if (!changed("panes", cut, error, view.start, view.end, view.q, view.period, view.show)) return;
   if (!cut) return box.replaceChildren(error ? warning(capital(error)) : "");
-  const inPlan = cut.sent !== null, several = cut.originals.length + cut.rest.length > 1;
+  const inPlan = cut.sent !== null,
+    several = cut.originals.length + cut.rest.length > 1;
   const would = record.shadow || record.outcome === "refused";
   const title = [cut.title, !several && cut.originals[0]?.id].filter(Boolean).join(" · ");
   box.replaceChildren(
@@ -122,9 +141,24 @@ export function drawPanes(box, { value: cut, error }, view, record) {
       cut.rest.map((each) => html("a", { class: "jump", href: link({ cut: each.id }) }, visible(`Open ${each.title}`))),
     ]),
     inPlan
-      ? figure("sent", would ? "Would be sent instead" : "Sent instead", "", tinted(cut.sent, cut.quoted.map(([at, end]) => [at, end, at]), "note"))
+      ? figure(
+          "sent",
+          would ? "Would be sent instead" : "Sent instead",
+          "",
+          tinted(
+            cut.sent,
+            cut.quoted.map(([at, end]) => [at, end, at]),
+            "note",
+          ),
+        )
       : warning("This original has no text of its own in this request."),
-    inPlan ? legend([["kept", would ? "Would be seen" : "Seen by the model"], ["gone", would ? "Would be cut" : "Cut"], ["note", "Reefline's own words"]]) : "",
+    inPlan
+      ? legend([
+          ["kept", would ? "Would be seen" : "Seen by the model"],
+          ["gone", would ? "Would be cut" : "Cut"],
+          ["note", "Reefline's own words"],
+        ])
+      : "",
   );
   const panes = [...box.querySelectorAll("pre")];
   const mark = box.querySelector("mark");

@@ -22,7 +22,13 @@ export function searched({ q, request, conversation, before }) {
   return { here: get("search", { q, request }), elsewhere: get("elsewhere", { q, conversation, before }) };
 }
 
-const placeOf = (hit) => ({ request: hit.request, cut: hit.id, message: hit.message || "", start: hit.start, end: hit.end });
+const placeOf = (hit) => ({
+  request: hit.request,
+  cut: hit.id,
+  message: hit.message || "",
+  start: hit.start,
+  end: hit.end,
+});
 
 export function hitsOf(view, record, { value, error }) {
   if (!value) return error ? warning(error) : html("p", { class: "faint" }, "Searching…");
@@ -40,7 +46,8 @@ export function hitsOf(view, record, { value, error }) {
   }
   const unseen = value.hits.length && !value.hits.some((hit) => VERDICTS[hit.verdict][1] === "seen");
   const notes = [
-    !value.hits.length && "Nothing that was cut from this conversation has these words. If its history has them, they were never cut.",
+    !value.hits.length &&
+      "Nothing that was cut from this conversation has these words. If its history has them, they were never cut.",
     value.hits.length && record.shadow && "In shadow mode the model saw everything. This is what would have been.",
     value.hits.length && record.words.error && "This request failed. This is what it held.",
     unseen && value.in_sent && "The words do appear in what was sent instead, such as in a list of names.",
@@ -52,7 +59,8 @@ export function hitsOf(view, record, { value, error }) {
 
 /** Enter opens the best result, once the results are in. */
 function openBest({ here, elsewhere }) {
-  const [request] = here.value.requests, [hit] = here.value.hits;
+  const [request] = here.value.requests,
+    [hit] = here.value.hits;
   const conversation = elsewhere.value?.conversations[0];
   if (!(request || hit || conversation || elsewhere.value)) return;
   opening = false;

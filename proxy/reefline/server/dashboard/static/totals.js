@@ -27,7 +27,11 @@ export function drawTotals({ total, caveats }) {
   show(
     byId("totals"),
     total.requests ? money(total) : html("p", {}, "No requests in this period."),
-    html("dl", {}, counts.map(([name, count]) => fact(name, full(count)))),
+    html(
+      "dl",
+      {},
+      counts.map(([name, count]) => fact(name, full(count))),
+    ),
     html(
       "details",
       { "data-key": "caveats" },

@@ -21,4 +21,5 @@ export const visible = (text) =>
     (character) => `\\u${character.charCodeAt(0).toString(16).padStart(4, "0")}`,
   );
 
-export const nameOf = (conversation) => visible(conversation.project || conversation.agent || conversation.model || "Unnamed");
+export const nameOf = (conversation) =>
+  visible(conversation.project || conversation.agent || conversation.model || "Unnamed");
