@@ -6,10 +6,10 @@ from reefline.store.baseline import Baseline
 K = 1000
 
 
-def test_a_client_that_compacts_goes_on_from_a_quarter_of_its_limit():
+def test_a_client_that_compacts_goes_on_from_a_fifth_of_its_limit():
     client = Baseline(160 * K, 190 * K)
-    histories = [160 * K, 161 * K, 280 * K, 281 * K]
-    assert [client.size(history) for history in histories] == [160 * K, 41 * K, 160 * K, 41 * K]
+    histories = [160 * K, 161 * K, 288 * K, 289 * K]
+    assert [client.size(history) for history in histories] == [160 * K, 33 * K, 160 * K, 33 * K]
     assert [client.compactions(history) for history in histories] == [0, 1, 1, 2]
     assert not client.refuses(900 * K)
 

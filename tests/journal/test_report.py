@@ -67,8 +67,8 @@ async def test_a_client_that_compacts_is_the_baseline(report, cli):
     client = {"compacts_at": 160 * K, "tokens_fixed": 10 * K, "outcome": "planned"}
     turns = [(150 * K, 60 * K, 60 * K), (170 * K, 80 * K, 60 * K), (180 * K, 90 * K, 80 * K)]
     found = await report([turn(*sizes, **client) for sizes in turns], "--by", "conversation")
-    # It reads 150k, reads them again and writes a summary, goes on with 50k of which 10k are cached, and adds 10k.
-    without = 0.015 + (0.015 + 0.003 * 5) + (0.001 + 0.040 * 1.25) + (0.005 + 0.010 * 1.25)
+    # It reads 150k, reads them again and writes a summary, goes on with 42k of which 10k are cached, and adds 10k.
+    without = 0.015 + (0.015 + 0.003 * 5) + (0.001 + 0.032 * 1.25) + (0.0042 + 0.010 * 1.25)
     for summary in (found["total"], found["rows"][0]):
         assert summary["cost_without"] == pytest.approx(without)
         assert (summary["baseline"], summary["compactions_avoided"], summary["refusals_avoided"]) == (
@@ -88,7 +88,7 @@ async def test_a_range_that_starts_mid_conversation_invents_no_compaction(report
     client = {"compacts_at": 160 * K, "outcome": "planned"}
     records = [turn((170 + n) * K, 60 * K, 60 * K, time=start + n, **client) for n in range(4)]
     found = await report(records, "--since", datetime.fromtimestamp(start + 2, UTC).isoformat())
-    assert found["total"]["cost_without"] == pytest.approx(0.0052 + 0.0053)
+    assert found["total"]["cost_without"] == pytest.approx(0.0044 + 0.0045)
 
 
 async def test_shadow_mode_shows_what_would_have_been_and_only_real_refusals(report, cli):

@@ -217,7 +217,7 @@ def caveats(lines: Sequence[Line]) -> list[str]:
     if real.get("client_compacts") and _shortened(real):
         said.append(
             f"The client's own compaction is a model: at its limit the client pays for a summary of {SUMMARY_TOKENS:,} "
-            "tokens, goes on from a quarter of that limit, and does the same work. What a summary loses is not priced."
+            "tokens, goes on from a fifth of that limit, and does the same work. What a summary loses is not priced."
         )
     if beyond := real.get("beyond_window"):
         said.append(

@@ -1,7 +1,7 @@
 """What would have happened to a conversation without Reefline: the client's own compaction, or else the window.
 
 This is a model. A client that reaches its limit sends its history once more to have it summarised, and goes on from
-a quarter of that limit. The agent is taken to do the same work either way. Everything follows from the size of the
+a fifth of that limit. The agent is taken to do the same work either way. Everything follows from the size of the
 whole history, so a request can be looked at alone, on any branch.
 """
 
@@ -10,7 +10,7 @@ from typing import NamedTuple
 from reefline.formats.record import Record
 
 SUMMARY_TOKENS = 3000
-KEPT_SHARE, MOST_KEPT_SHARE = 0.25, 0.75  # of the limit, after a compaction
+KEPT_SHARE, MOST_KEPT_SHARE = 0.2, 0.75  # of the limit, after a compaction
 
 
 class Baseline(NamedTuple):
