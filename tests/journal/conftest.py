@@ -79,7 +79,7 @@ async def filled(store):  # noqa: F811
     cut = Cut(Address(6, 0), "[shortened]\n🙂 kept line\n[… 2 lines omitted]", "reef:aa", "excerpt", "Read", 500, 20)
     plan = Plan((cut,), (Fold(3, 5, "the index", ids=("reef:bb",), tokens_before=90),))
     originals = [
-        Archived("reef:aa", "result", "Read a.py", f"🙂 kept line\n{HOSTILE}\ud800\n🙂 kept line\n", "ann"),
+        Archived("reef:aa", "result", "Read …/app/a.py", f"🙂 kept line\n{HOSTILE}\ud800\n🙂 kept line\n", "ann"),
         Archived("reef:bb", "chapter", "early-work", "# Steps 2-3: early-work\n\n## Step 2\n", "ann"),
     ]
     await store.plans.put_plan("p", StoredPlan(plan=plan, salt="", unbound=0, request="relief").encode(), [], originals)

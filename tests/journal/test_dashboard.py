@@ -34,8 +34,20 @@ async def test_a_caller_sees_nothing_of_another(get, store):
 
 async def test_a_request_under_an_earlier_plan_names_each_of_its_cuts(get):
     cuts = (await get("ann", "api/request?id=later"))[1]["cuts"]
-    assert [(cut["title"], cut["tokens_before"]) for cut in cuts] == [("Steps 2-3", 90), ("Read a.py", 500)]
+    assert [(cut["title"], cut["tokens_before"]) for cut in cuts] == [("Steps 2-3", 90), ("Read …/app/a.py", 500)]
     assert [part["id"] for part in cuts[0]["parts"]] == ["reef:bb"]
+
+
+@pytest.mark.parametrize("words", ["A.PY", "/home/ann/shop/app/a.py"])
+async def test_a_file_is_found_by_its_name_or_its_whole_path(get, words):
+    for request, verdict in (("later", "partly"), ("first", "later")):
+        hits = (await get("ann", f"api/search?q={words}&request={request}"))[1]["hits"]
+        assert [(hit["id"], hit["verdict"]) for hit in hits] == [("reef:aa", verdict)]
+
+
+async def test_of_two_equal_lines_only_the_one_that_was_sent_is_seen(get):
+    hits = (await get("ann", "api/search?q=kept+line&request=relief"))[1]["hits"]
+    assert [hit["verdict"] for hit in hits] == ["seen", "cut"]
 
 
 async def test_bad_requests_get_errors_and_no_file(get):

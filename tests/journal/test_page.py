@@ -44,7 +44,7 @@ async def test_a_refusal_a_cut_and_the_way_back(filled, page, site):
     assert all(text in listed for text in ("shop", "claude-code · <b>model</b>", "session 5f0c2a7e", "1 refusal"))
 
     await page.click("circle.relief")
-    await page.click("#edits a", "Read a.py")
+    await page.click("#edits a", "app/a.py")
     gone = await page.text(".original .gone", "<img")
     assert r"<script>document.title=1</script>\u001b[2J\u202e" in gone and gone.endswith("🙂 kept line\n")
     assert await page.value("all('#pair .kept').map((each) => each.textContent)") == [
@@ -55,12 +55,12 @@ async def test_a_refusal_a_cut_and_the_way_back(filled, page, site):
 
     second = await page.new_tab()
     await second.open(await page.value("location.href"))
-    await second.text(".original", "Read a.py")
+    await second.text(".original", "app/a.py")
     await second.open(f"{page.home}#request=lat")
     await second.text("#detail", "same way as the request before")
     await page.send("Page.bringToFront")
     await page.send("Page.reload")
-    await page.text(".original", "Read a.py")
+    await page.text(".original", "app/a.py")
     await page.value("history.back()")
     await page.text(".original", "Steps 2-3")
     await page.value("history.back()")

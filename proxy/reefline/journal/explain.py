@@ -32,6 +32,7 @@ _ERRORS = {
     504: "the provider did not answer in time",
     529: "the provider is overloaded",
 }
+_TURNED_AWAY = ("over-limit", "websocket", "no-upstream", "bad-path", "bad-upload")
 _TRIGGERS = {
     "window": "a share of the window",
     "setting": "from the trigger setting",
@@ -42,7 +43,7 @@ _TRIGGERS = {
 
 def outcome(record: Record) -> str:
     """What Reefline did with the request."""
-    if _is_over_limit(record):
+    if _is_turned_away(record):
         return "not forwarded"
     if record.shadow and record.outcome in (*SHORTENED, "refused") and not is_held(record):
         return f"forwarded as it came, in shadow mode; it would have been {_OUTCOMES[record.outcome]}"
@@ -51,7 +52,7 @@ def outcome(record: Record) -> str:
 
 def error(record: Record) -> str:
     """Why the client got no good reply, or nothing if it did."""
-    if _is_over_limit(record) or (was_refused(record) and not record.shadow):
+    if _is_turned_away(record) or (was_refused(record) and not record.shadow):
         return cause(record)
     if was_refused(record):
         return "The provider refused it as too long"
@@ -64,8 +65,8 @@ def error(record: Record) -> str:
 def cause(record: Record) -> str:
     """Why a request was refused: one sentence, without its full stop, that names at most one limit."""
     detail = record.reason.partition(":")[2].strip()
-    if _is_over_limit(record):
-        return f"Reefline does not take this request: {detail}"
+    if _is_turned_away(record):
+        return f"Reefline turned the request away: {detail}"
     if is_held(record):
         return "The provider found the conversation too long, and it holds the history, so Reefline cannot shorten it"
     if detail == "bytes":
@@ -100,7 +101,7 @@ def events(record: Record) -> list[tuple[str, str]]:
 def facts(record: Record) -> list[tuple[str, str]]:
     """The request's sizes, as headings and their text. A refusal's open with its cause."""
     received = ("Received", f"{record.tokens_in:,} tokens, {record.bytes_in:,} bytes")
-    if _is_over_limit(record) or (record.outcome == "refused" and is_held(record)):
+    if _is_turned_away(record) or (record.outcome == "refused" and is_held(record)):
         lines = [("Cause", cause(record)), ("Received", f"{record.bytes_in:,} bytes")]
     elif record.outcome == "refused":
         lines = [("Cause", cause(record)), received]
@@ -123,5 +124,6 @@ def _window(record: Record, before: str, joint: str) -> str:
     return f"{before}{record.window:,} tokens ({record.window_source}){reserved}"
 
 
-def _is_over_limit(record: Record) -> bool:
-    return record.status == 413 and record.reason.startswith("over-limit")
+def _is_turned_away(record: Record) -> bool:
+    """Whether Reefline answered with an error of its own, without reading the history."""
+    return record.status >= 400 and record.reason.partition(": ")[0] in _TURNED_AWAY and ": " in record.reason

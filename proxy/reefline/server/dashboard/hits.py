@@ -20,6 +20,7 @@ from reefline_rules.plan import Plan
 
 MOST_HITS = 200
 ID = re.compile(r"(?:reef:)?([0-9a-f]{6,64})")
+_PATH_END = re.compile(r"…([/\\]\S+)")
 _AROUND = 90
 
 Verdict = Literal["seen", "partly", "cut", "whole", "later", "not-cut", "elsewhere"]
@@ -46,15 +47,24 @@ class Words:
     """What was typed: plain text in any case, with any space between its words. It may be the start of an id."""
 
     def __init__(self, typed: str) -> None:
+        self._typed = typed.strip()
         self.pattern = re.compile(r"\s+".join(map(re.escape, typed.split())), re.IGNORECASE)
         self.id = f"reef:{found[1]}" if (found := ID.fullmatch(typed.strip().lower())) else ""
 
     def name(self, id: str) -> bool:
         return bool(self.id) and id.startswith(self.id)
 
+    def name_call(self, title: str) -> bool:
+        """A title may give only the end of a long path."""
+        return bool(self.pattern.search(title)) or self._typed.endswith(tuple(_PATH_END.findall(title)))
+
     def are_in(self, original: Archived) -> bool:
-        texts = [original.title] if original.kind == "media" else [original.title, original.text, unwrap(original.text)]
-        return self.name(original.id) or any(map(self.pattern.search, dict.fromkeys(texts)))
+        texts = [] if original.kind == "media" else [original.text, unwrap(original.text)]
+        return (
+            self.name(original.id)
+            or self.name_call(original.title)
+            or any(map(self.pattern.search, dict.fromkeys(texts)))
+        )
 
 
 class _Place(NamedTuple):
@@ -126,10 +136,10 @@ def _places(leaf: Entry, seen: Seen, words: Words) -> Iterator[_Place]:
     """The calls that the words name, then each line that has them."""
     text, is_chapter = seen.text, seen.original.kind == "chapter"
     sections = sections_of(text) if is_chapter else []
-    if words.name(leaf.id) or (not is_chapter and words.pattern.search(leaf.title)):
+    if words.name(leaf.id) or (not is_chapter and words.name_call(leaf.title)):
         yield _Place(None, 0, len(text))
     for each in sections:
-        if each.is_output and words.pattern.search(each.title, len("Output of ")):
+        if each.is_output and words.name_call(each.title.removeprefix("Output of ")):
             yield _Place(each, each.start, each.end)
     starts, position = [each.start for each in sections], 0
     while found := words.pattern.search(text, position):

@@ -30,7 +30,7 @@ function heading(record) {
       html("small", {}, `${when(record.time, true)} · request `, html("code", {}, record.id)),
     ),
     error &&
-      html("p", { class: "warning problem" }, visible(`${error}.${failed ? ` The request was ${outcome}.` : ""}`)),
+      html("p", { class: "warning problem" }, visible(`${error}.${failed && record.conversation ? ` The request was ${outcome}.` : ""}`)),
   ];
 }
 

@@ -116,6 +116,7 @@ function scrollTogether(panes, partial) {
     const [before, after] = next < 0 ? [places.at(-1), places.at(-1)] : [places[Math.max(next - 1, 0)], places[next]];
     const share = after[side] > before[side] ? (y - before[side]) / (after[side] - before[side]) : 0;
     other.scrollTop = before[1 - side] + share * (after[1 - side] - before[1 - side]) - level;
+    if (!leader.scrollTop && !partial) other.scrollTop = 0;
     expected[1 - side] = other.scrollTop;
   }
   panes.forEach((pane, side) =>
