@@ -74,6 +74,16 @@ async def test_totals_and_the_list_cover_the_chosen_period(get, store):
         assert len((await get("operator", f"api/conversations?age={age}"))[1]) == listed
 
 
+async def test_what_reefline_answers_itself_is_listed_and_a_turn_to_http_is_no_error(get, store):
+    answers = {426: "websocket: use HTTP here", 400: "no-upstream: set --upstream"}
+    await store.journal.append(
+        [record(conversation="", outcome="passed", status=n, reason=answers[n]) for n in answers]
+    )
+    errors = [each["error"] for each in (await get("operator", "api/other"))[1]]
+    assert errors == ["Reefline turned the request away: set --upstream", ""]
+    assert (await get("operator", "api/totals"))[1]["other"] == {"requests": 2, "errors": 1, "more": False}
+
+
 async def test_a_lost_plan_still_shows_the_request(get, store):
     await store.journal.append([record(id="lost", outcome="planned", plan="gone")])
     status, shown = await get("operator", "api/request?id=lost")

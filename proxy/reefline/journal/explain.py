@@ -1,7 +1,7 @@
 """Describes one request, in words that refusals, `reefline explain` and the dashboard share."""
 
 from reefline.formats.record import Record
-from reefline.store.counters import SHORTENED, is_held, was_refused
+from reefline.store.counters import SHORTENED, is_error, is_held, was_refused
 
 SHARES = {
     "system": "system text",
@@ -52,12 +52,12 @@ def outcome(record: Record) -> str:
 
 def error(record: Record) -> str:
     """Why the client got no good reply, or nothing if it did."""
+    if not (is_error(record) or was_refused(record)):
+        return ""
     if _is_turned_away(record) or (was_refused(record) and not record.shadow):
         return cause(record)
     if was_refused(record):
         return "The provider refused it as too long"
-    if record.status < 400:
-        return ""
     why = _ERRORS.get(record.status, "the provider rejected it" if record.status < 500 else "the provider failed")
     return why[0].upper() + why[1:]
 

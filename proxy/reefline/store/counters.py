@@ -58,6 +58,11 @@ def was_refused(record: Record) -> bool:
     return record.outcome == "refused"
 
 
+def is_error(record: Record) -> bool:
+    """A 426 only turns a client from a WebSocket to HTTP."""
+    return record.status >= 400 and record.status != 426
+
+
 def is_held(record: Record) -> bool:
     """Whether the provider holds the history, so that the request has nothing to shorten."""
     return record.reason.startswith("held-history")
@@ -90,7 +95,7 @@ def count(tally: defaultdict[str, int], record: Record, previous: Previous) -> N
             tally[name] += 1
     if record.reason:
         tally[f"reason:{record.outcome}:{record.reason.partition(':')[0][:60]}"] += 1  # details follow a colon
-    if record.status >= 400:
+    if is_error(record):
         tally["errors"] += 1
     if record.outcome == "untouched" and record.trigger is None:
         tally["no_trigger"] += 1

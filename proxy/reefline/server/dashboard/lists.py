@@ -14,7 +14,7 @@ from reefline.journal.summary import of_conversation, priced, summarise
 from reefline.server.dashboard.asking import Asking
 from reefline.store import Query
 from reefline.store.baseline import Baseline
-from reefline.store.counters import Tally, tokens_saved, was_refused
+from reefline.store.counters import Tally, is_error, tokens_saved, was_refused
 from reefline.store.rollups import Conversation, total
 
 POINTS, OTHER_REQUESTS = 5000, 200
@@ -118,7 +118,7 @@ def _named(asking: Asking) -> Query:
 
 
 def _is_trouble(record: Record) -> bool:
-    return record.status >= 400 or bool(record.fault) or record.outcome == "failed" or record.truncated
+    return is_error(record) or bool(record.fault) or record.outcome == "failed" or record.truncated
 
 
 def _point(record: Record) -> dict[str, object]:
