@@ -141,12 +141,12 @@ _QWEN = _CLAUDE._replace(
     aim=_aim_qwen,
     read=lambda path: Call("read_file", {"file_path": path}),
 )
-_AWS = {"AWS_REGION": "eu-west-1", "AWS_ACCESS_KEY_ID": KEY, "AWS_SECRET_ACCESS_KEY": "dummy-secret"}
+_AWS = {"AWS_REGION": "eu-west-1", "AWS_ACCESS_KEY_ID": "CLIENT", "AWS_SECRET_ACCESS_KEY": "client-secret"}
 _GOOGLE = {"CLOUD_ML_REGION": "global", "ANTHROPIC_VERTEX_PROJECT_ID": "p", "CLAUDE_CODE_SKIP_VERTEX_AUTH": "1"}
 
 RECIPES = {
     "claude": _CLAUDE,
-    "claude-bedrock-signed": _in_cloud("BEDROCK", "", f"AWS4-HMAC-SHA256 Credential={KEY}/", **_AWS),
+    "claude-bedrock-signed": _in_cloud("BEDROCK", "", "AWS4-HMAC-SHA256 Credential=CLIENT/", **_AWS),
     "claude-bedrock-bearer": _in_cloud("BEDROCK", "", AWS_REGION="eu-west-1", AWS_BEARER_TOKEN_BEDROCK=KEY),
     "claude-vertex": _in_cloud("VERTEX", "/v1", **_GOOGLE, ANTHROPIC_CUSTOM_HEADERS=f"Authorization: Bearer {KEY}"),
     "claude-foundry": _in_cloud("FOUNDRY", "/anthropic", ANTHROPIC_FOUNDRY_API_KEY=KEY),

@@ -8,6 +8,7 @@ import pytest
 from checks.clients import PROMPT, RECIPES, recipe_of
 from checks.model import DONE, MARKER, WINDOW, Model, provider_for
 from checks.rig import KEY
+from tests.wire.test_signing import signer_of
 
 READS = 22
 
@@ -51,6 +52,14 @@ async def test_an_outgrown_history_resumes_as_the_last_line_says(rig, name):
         second = await rig.reefline("run", "--window", WINDOW, *words, variables=variables)
     assert second.code == 0 and DONE in second.output and not provider.overflows, second.output[-3000:]
     assert PROMPT in model.last.text and "Go on." in model.last.text and MARKER.search(model.last.text)
+
+
+async def test_bedrock_gets_a_signature_for_the_request_as_it_arrives(rig):
+    recipe = recipe_of("claude-bedrock-signed")
+    async with provider_for(Model(recipe, rig, 1, recalls=False)) as provider:
+        outcome = await rig.reefline("run", "--upstream", provider.url, *recipe.words, variables=recipe.variables)
+    assert outcome.code == 0 and DONE in outcome.output, outcome.output[-3000:]
+    assert {signer_of(got) for got in provider.requests} == {"CLIENT eu-west-1/bedrock/aws4_request"}
 
 
 async def test_foundry_is_reached_without_a_base_url(rig):
