@@ -18,11 +18,12 @@ from reefline.settings.model import Settings
 from reefline.sizing.windows import Windows
 from reefline.store import Query, opened
 from reefline.tape.offline import Canned, Sink
+from reefline.testing import standin
 from reefline.testing.standin import Agent, Call, Turn, replies
 from reefline.testing.standin.forms import FORMS
 from reefline.transport.routes import Route
 from reefline.transport.types import Head, ReplayHook, Reply, Request
-from reefline.wire.body import BodyReader
+from reefline.wire.body_reader import BodyReader
 from reefline.wire.dialects import DIALECTS
 from reefline.wire.json_spans import OverLimit, Unreadable
 from reefline.wire.messages import MessageCache
@@ -31,7 +32,7 @@ from reefline.wire.reply_reader import ReplyReader
 from reefline.wire.tokens import TokenizerLoader
 from reefline_rules.render.markers import MARKER_ID
 
-NAMES = tuple(DIALECTS)
+NAMES = tuple(standin.DIALECTS)
 _CODE = "".join(f"def step_{n}(value):\n    return value + {n}\n" for n in range(25))
 _CALLS = (
     Call("Read", {"file_path": "a.py", "offset": 1, "limit": 50}, _CODE),

@@ -8,6 +8,8 @@ sizes of that plan, `RELIEVE` means that it should be used.
                +-- a plan is made --+-- not worth the broken cache -> DECLINE
                                     +-- worth it -------------------> RELIEVE
                                     +-- still over the ceiling -----> REFUSE
+    refused by the provider -- a plan is made --+-- it is smaller --> RELIEVE
+                                                +-- it is not ------> REFUSE
 
 All tokens here are the provider's.
 """
@@ -100,6 +102,8 @@ class Measurements:
     sent_before: bool = False
     declined_at: int = 0
     """The size at which a relief under this plan was last declined."""
+    refused: bool = False
+    """The provider has just refused it for its size."""
     proposal: Size | None = None
 
 
@@ -108,6 +112,8 @@ def decide(measured: Measurements) -> Decision:
     if not (cause := _cause(measured)):
         return Decision(Action.FORWARD, "" if measured.limits.trigger else "unknown-window")
     objection = _against(measured, proposal, cause) if proposal else _too_soon(measured, cause)
+    if objection and measured.refused:
+        return Decision(Action.REFUSE, f"provider-refused: {size.over}" if size.over else "provider-refused")
     sent = size if objection else proposal
     if sent and measured.ceiling is not None and sent.tokens > measured.ceiling:
         return Decision(Action.REFUSE, "over-window")
@@ -116,6 +122,8 @@ def decide(measured: Measurements) -> Decision:
 
 def _cause(measured: Measurements) -> str:
     size, (_, trigger, target, *_) = measured.size, measured.limits
+    if measured.refused:
+        return "overflow"
     if size.over or trigger is None:
         return size.over
     if size.tokens > target and measured.cache_expired:

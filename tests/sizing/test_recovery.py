@@ -89,11 +89,13 @@ async def test_a_history_of_many_windows_gets_through_without_figures(proxy, dia
     assert provider.requests[0].tokens > 9 * WINDOW
 
 
-async def test_a_reservation_that_counts_is_left_room(proxy):
+async def test_a_large_output_limit_gives_way_before_the_history_does(proxy):
     provider = Provider(window=2 * WINDOW, reserves=True)
     async with proxy(provider) as server:
         assert errors(await Agent("chat", TURNS, server.url, output=WINDOW).play(every=EVERY)) == []
-        assert (await journal(server))[-1].usable == WINDOW
+        records = await journal(server)
+    assert records[-1].usable == 1.5 * WINDOW
+    assert WINDOW / 2 < min(record.output_lowered_to or WINDOW for record in records) < WINDOW
     assert provider.overflows == 1
 
 

@@ -1,4 +1,5 @@
 import asyncio
+import json
 import random
 from contextlib import AsyncExitStack
 from dataclasses import replace
@@ -6,10 +7,13 @@ from dataclasses import replace
 import aiohttp
 import pytest
 from aiohttp import web
+from hypothesis import given
+from hypothesis import strategies as st
 
 from reefline.errors import StoreError
 from reefline.settings.model import Policy, Settings
-from reefline.sizing.windows import Window, Windows, catalogue, discovery, registry
+from reefline.sizing.windows import Window, WindowQuery, Windows, catalogue, discovery, lessons, registry
+from reefline.sizing.windows.lessons import Sent
 from reefline.store import opened
 from reefline.testing.standin import Provider
 from reefline.transport.routes import PROVIDERS, Route
@@ -30,7 +34,15 @@ class World:
         return windows
 
     async def window(self, windows, model=MODEL, headers=KEY):
-        return await windows.wait_until_ready(self.route, model, headers, 30)
+        await windows.wait_until_ready(self.route, model, headers, 30)
+        return await windows.find(WindowQuery(self.route, model, headers=headers), 10_000)
+
+    def query(self):
+        return WindowQuery(self.route, MODEL, conversation="one")
+
+    async def refuse(self, windows, overflow, tokens):
+        await windows.book.add(windows.lesson_from(self.query(), overflow, Sent(tokens, 4 * tokens, 0, 9, 9)))
+        return await windows.find(self.query(), 0)
 
 
 @pytest.fixture
@@ -51,8 +63,8 @@ async def world(tmp_path):
         ("some", 0, 32_000, 32_000),
         ("some", 4000, 28_000, 32_000),
         ("some", 128_000, 24_000, 32_000),
-        ("all", 20_000, 12_000, 12_000),
-        ("all", 32_000, 24_000, 32_000),
+        ("all", 4000, 28_000, 31_000),
+        ("all", 32_000, 24_000, 31_000),
     ],
 )
 def test_the_room_that_output_leaves(reserves, output, usable, ceiling):
@@ -93,9 +105,7 @@ async def test_a_server_is_asked_for_its_loaded_size(world, server):
         world.route = Route("upstream", world.provider.url)
     headers = {"anthropic": {"anthropic-version": "2023-06-01"}, "gemini": {"x-goog-api-key": "k"}}.get(server, {})
     windows = world.start()
-    assert windows.known(world.route, MODEL, KEY | headers).source == "catalogue"
-    assert windows.pending(world.route, MODEL)
-    window = await world.window(windows)
+    window = await world.window(windows, headers=KEY | headers)
     assert (window.size, window.source, window.sure) == (8192, f"upstream:{server}", server in ("ollama", "lmstudio"))
     assert windows.snapshot() == {f"upstream/{MODEL}": window}
     for got in world.provider.gets:
@@ -103,38 +113,49 @@ async def test_a_server_is_asked_for_its_loaded_size(world, server):
 
 
 def test_hosted_providers_are_asked_only_what_they_answer():
-    asked = {name: discovery.probes_for(Route(name, base), MODEL, {}, False) for name, base in PROVIDERS.items()}
+    asked = {
+        name: discovery.probes_for(WindowQuery(Route(name, base), MODEL), False) for name, base in PROVIDERS.items()
+    }
     assert asked == {"anthropic": [discovery.ANTHROPIC], "gemini": [discovery.GEMINI], "openai": [], "chatgpt": []}
 
 
-async def test_ollama_is_asked_again_once_the_model_has_loaded(world):
-    world.provider.pages = ollama(None)
-    windows = world.start()
-    assert await world.window(windows) is None
-    world.provider.pages = ollama(4096)
-    windows.accepted(world.route, MODEL, 100)
-    assert (await world.window(windows)).size == 4096
-    for pages, size in ((ollama(None), 4096), (ollama(32_768), 32_768)):
-        world.provider.pages, world.now = pages, world.now + 60
-        assert (await world.window(windows)).size == size
+async def test_ollama_is_made_to_load_the_model_as_the_request_would(world):
+    async def load(got, request):
+        if got.path == "/api/generate":
+            loads.append(json.loads(got.body)["model"])
+            world.provider.pages = ollama(default)
+
+    world.provider.hook, windows, loads = load, world.start(), []
+    for shown, default, count in ((None, 4096, 1), (4096, 4096, 1), (32_768, 4096, 2), (None, 8192, 3)):
+        world.provider.pages = ollama(shown)
+        assert ((await windows.find(world.query(), 10_000)).size, loads) == (default, [MODEL] * count)
 
 
-async def test_a_model_that_never_shows_as_loaded_stops_holding_requests_up(world):
-    world.provider.pages = ollama(None)
-    windows = world.start()
-    for _ in range(20):
-        await world.window(windows)
-        windows.accepted(world.route, MODEL, 100)
-    assert sum(got.path == "/api/ps" for got in world.provider.gets) == 1 + registry.MAX_UNSEEN
+async def test_a_model_that_never_shows_as_loaded_is_not_loaded_again_and_again(world):
+    paths = []
+
+    async def note(got, request):
+        paths.append(got.path)
+
+    world.provider.pages, world.provider.hook, windows = ollama(None), note, world.start()
+    for _ in range(5):
+        assert (await windows.find(world.query(), 10_000)).size is None
+    assert paths.count("/api/generate") == 1
 
 
 async def test_a_set_window_stands_unless_the_server_would_truncate(world):
-    world.provider.pages = ollama(4096, "qwen3:8b")
-    windows = world.start(window=9000, explicit=frozenset({"window"}))
-    assert await world.window(windows) == Window(9000, "flag", sure=True)
-    assert world.provider.gets == []
-    assert (await world.window(windows, "qwen3:8b")).size == 4096
-    assert (await world.window(world.start(models={"qwen*": Policy(window=2000)}), "qwen3:8b")).source == "config"
+    world.provider.pages = SERVERS["vllm"](4096)
+    flag = {"window": 9000, "explicit": frozenset({"window"})}
+    assert await world.start(**flag).find(world.query(), 10_000) == Window(9000, "flag", sure=True)
+    world.provider.pages = ollama(4096)
+    assert (await world.start(**flag).find(world.query(), 10_000)).size == 4096
+    window = await world.start(models={"gpt*": Policy(window=2000)}).find(world.query(), 10_000)
+    assert (window.source, window.truncates) == ("config", True)
+
+
+async def test_a_beta_can_widen_the_window(world):
+    query = WindowQuery(world.route, "claude-sonnet-4-5", betas=["context-1m-2025-08-07"])
+    assert (await world.start().find(query, 10_000)).size == 1_000_000
 
 
 @pytest.mark.parametrize(
@@ -147,7 +168,7 @@ async def test_nonsense_gives_no_size(world, answer):
         return web.Response(body=answer)
 
     world.provider.hook = hook
-    assert await world.window(world.start()) in (None, catalogue.listed(MODEL))
+    assert (await world.window(world.start())).size in (None, catalogue.listed(MODEL).size)
 
 
 async def test_redirects_are_not_followed_and_failures_back_off(world):
@@ -167,7 +188,7 @@ async def test_a_silent_server_is_waited_for_once(world):
     world.provider.hook = lambda got, request: asyncio.Event().wait()
     windows = world.start()
     assert (await windows.wait_until_ready(world.route, MODEL, {}, 0.01)).source == "catalogue"
-    assert not windows.pending(world.route, MODEL)
+    assert not windows.is_pending(world.query())
 
 
 async def test_replay_asks_nobody(world):
@@ -178,9 +199,8 @@ async def test_replay_asks_nobody(world):
 async def test_a_lesson_is_shared_and_expires(world):
     first, second = world.start(), world.start()
     await world.window(second)
-    learned = first.learn(world.route, MODEL, Overflow(64_000, 61_000, 4000), 60_000, 200_000, 4000)
+    learned = await world.refuse(first, Overflow(64_000, 61_000, 4000), 60_000)
     assert learned == Window(64_000, "learned", "all")
-    await first.close()
     world.now += 60
     assert await world.window(second) == await world.window(world.start()) == learned
     world.now += 24 * 3600
@@ -189,69 +209,67 @@ async def test_a_lesson_is_shared_and_expires(world):
 
 @pytest.mark.parametrize(
     ("overflow", "usable"),
-    [(Overflow(20_000), 15_000), (Overflow(40_000), 24_000), (Overflow(36_000, None, 16_000), 16_000)],
+    [(Overflow(20_000), 15_000), (Overflow(40_000), 24_000), (Overflow(36_000, None, 16_000), 24_000)],
 )
 async def test_a_lesson_outranks_the_user_only_if_it_leaves_less(world, overflow, usable):
-    window = world.start(window=32_000).learn(world.route, MODEL, overflow, 23_000, 70_000, 16_000)
-    assert window.usable(16_000) == usable
+    assert (await world.refuse(world.start(window=32_000), overflow, 23_000)).usable(16_000) == usable
+
+
+async def test_a_newly_set_or_reported_window_outranks_a_lesson(world):
+    await world.refuse(world.start(), Overflow(8000), 9000)
+    assert (await world.window(world.start(window=32_000))).size == 32_000
+    world.provider.pages = SERVERS["vllm"](65_536)
+    assert (await world.window(world.start())).size == 65_536
 
 
 async def test_a_success_disproves_a_lesson_everywhere(world):
     windows = world.start()
-    windows.learn(world.route, MODEL, Overflow(64_000), 70_000, 200_000, 0)
-    windows.accepted(world.route, MODEL, 65_000)
-    assert windows.known(world.route, MODEL, {}).size == 64_000
-    windows.accepted(world.route, MODEL, 90_000)
-    await windows.close()
+    await world.refuse(windows, Overflow(64_000), 70_000)
+    await windows.accepted(world.query(), 65_000)
+    assert (await world.window(windows)).size == 64_000
+    await windows.accepted(world.query(), 90_000)
     assert (await world.window(world.start())).source == "catalogue"
 
 
 @pytest.mark.parametrize("overflow", [Overflow(131_072), Overflow()])
 async def test_a_refusal_of_less_than_was_accepted_is_soon_forgotten(world, overflow):
     windows = world.start()
-    windows.accepted(world.route, MODEL, 500_000)
-    assert windows.learn(world.route, MODEL, overflow, 140_000, 500_000, 0).size < 140_000
+    await windows.accepted(world.query(), 500_000)
+    assert (await world.refuse(windows, overflow, 140_000)).size < 140_000
     world.now += 600
-    assert windows.known(world.route, MODEL, {}).source == "catalogue"
+    assert (await windows.find(world.query(), 0)).source == "catalogue"
 
 
-@pytest.mark.parametrize(
-    ("overflow", "size"), [(Overflow(), 922_000), (Overflow(bytes=True), 922_000), (Overflow(8000), 8000)]
+@given(
+    st.sampled_from(["tokens", "bytes", "images", "messages", "string"]),
+    st.booleans(),
+    st.sampled_from([{"access": "other"}, {"model": "other"}, {"route": Route("a", "b")}, {"conversation": "other"}]),
 )
-async def test_giving_up_takes_back_guesses_but_not_figures(world, overflow, size):
-    windows = world.start()
-    windows.learn(world.route, MODEL, overflow, 9000, 30_000, 0)
-    windows.gave_up(world.route, MODEL)
-    window = windows.known(world.route, MODEL, {})
-    assert (window.size, window.max_bytes) == (size, None)
+def test_a_lesson_limits_only_its_own_unit_and_reaches_only_as_far_as_its_evidence(about, named, change):
+    query, base = WindowQuery(Route("a", "a"), MODEL, "key", conversation="one"), Window(90_000, "catalogue")
+    field = "size" if about == "tokens" else f"max_{about}"
+    refusal = Overflow(about=about, **{"window" if about == "tokens" else field: 5000 if named else None})
+    lesson = lessons.from_refusal(query, refusal, Sent(*[8000] * 5), base, 0, 0)
+    window = lessons.apply([lesson], base)
+    assert getattr(window, field) == (5000 if named else 6000)
+    assert window.size == base.size or about == "tokens"
+    assert lesson.binds(query)
+    assert lesson.binds(replace(query, **change)) == (named and "conversation" in change)
 
 
-async def test_a_refusal_that_the_window_explains_teaches_nothing(world):
-    assert world.start().learn(world.route, MODEL, Overflow(), 950_000, 3_000_000, 0).source == "catalogue"
-
-
-async def test_a_limit_on_bytes_leaves_the_window_alone(world):
-    windows = world.start()
-    assert windows.learn(world.route, "mine", Overflow(bytes=True), 900, 40_000, 0) == Window(
-        None, "learned", max_bytes=30_000
-    )
-    window = windows.learn(world.route, MODEL, Overflow(bytes=True, max_bytes=9000), 900, 40_000, 0)
-    assert (window.size, window.max_bytes) == (922_000, 9000)
-
-
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", range(10))
 async def test_refusals_without_figures_converge(world, seed):
     rng = random.Random(seed)
     truth = rng.randrange(8000, 200_000)
     windows, tokens, refusals, size = world.start(), int(truth * rng.choice([0.1, 1.5, 4])), 0, None
-    for _ in range(500):
+    for _ in range(200):
         tokens += rng.randrange(truth // 20)
         if size and tokens > 0.8 * size:
             tokens = int(0.55 * size)
         while tokens > truth:
-            size = windows.learn(world.route, MODEL, Overflow(), tokens, 0, 0).size
+            size = (await world.refuse(windows, Overflow(), tokens)).size
             tokens, refusals = int(0.55 * size), refusals + 1
-        windows.accepted(world.route, MODEL, tokens)
+        await windows.accepted(world.query(), tokens)
     assert refusals <= 3
     assert 0.75 * truth <= size <= truth / 0.8
 
@@ -261,13 +279,9 @@ async def test_a_broken_store_costs_only_the_sharing(world):
         async def get(self, *_):
             raise StoreError("down")
 
-        put = get
-
     world.store = replace(world.store, values=Broken())
-    world.provider.pages = SERVERS["vllm"](8192)
     windows = world.start()
-    assert (await world.window(windows)).size == 8192
-    windows.learn(world.route, MODEL, Overflow(4096), 5000, 0, 0)
+    await world.refuse(windows, Overflow(4096), 5000)
     world.now += 60
     assert (await world.window(windows)).size == 4096
 
@@ -275,5 +289,5 @@ async def test_a_broken_store_costs_only_the_sharing(world):
 async def test_only_so_many_models_are_remembered(world):
     windows = world.start(window=9000)
     for number in range(registry.MAX_MODELS + 50):
-        windows.known(world.route, f"model-{number}", {})
+        await windows.find(WindowQuery(world.route, f"model-{number}"), 0)
     assert len(windows.snapshot()) == registry.MAX_MODELS

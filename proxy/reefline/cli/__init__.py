@@ -26,6 +26,7 @@ COMMANDS = {
     "explain": "Explain one request; by default the last refusal or relief",
     "report": "Total up what Reefline saved and what it cost",
     "status": "Show the live state",
+    "forget": "Clear what has been learned from refusals and compactions",
     "doctor": "Check the set-up",
     "recall": "Print an original, exactly",
     "mcp": "Serve the recall tool to an agent, over stdio",

@@ -18,7 +18,7 @@ Outcome = Literal[
     "relieved",  # a new plan was made; `reason` says what set it off
     "declined",  # over the trigger, but no new plan was made; `reason` says why
     "refused",  # the client got an overflow error; see `diagnosis`
-    "failed",  # Reefline's own logic or store failed, and the request went on under its last plan or unchanged
+    "failed",  # a fault kept Reefline from deciding, and the request went on under its last plan or unchanged
 ]
 CacheMiss = Literal["", "edit", "expiry", "other"]
 
@@ -107,6 +107,7 @@ class Record(Struct, kw_only=True):
     compacts_at: int | None = None  # where this client would compact by itself, if it does
     client_compacted: bool = False  # this request is the client's own compaction
     output_lowered_to: int = 0  # the output limit that was forwarded, if the request's own left no room
+    asked_for: list[str] = []  # what Reefline added to a request for Ollama: usage, no-truncation
     truncated: bool = False  # the server's count shows that it cut the prompt in silence
     messages: int = 0
     bytes_in: int = 0

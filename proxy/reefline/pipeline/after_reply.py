@@ -4,17 +4,23 @@ import asyncio
 import logging
 from typing import TYPE_CHECKING
 
-from reefline._util.lru import Lru
+from cachetools import LRUCache
+
 from reefline.formats.record import CacheMiss, Record
 from reefline.judge import Judge
-from reefline.pipeline.context import Turn
+from reefline.pipeline.compactions import Compactions
+from reefline.pipeline.context import Attempt, RequestContext
 from reefline.pipeline.diagnosis import diagnose
-from reefline.pipeline.handoff import Briefs
-from reefline.pipeline.relief import Reliever
-from reefline.plans.lookup import Draft
+from reefline.pipeline.measuring import Measurer
+from reefline.pipeline.meter import Meter
+from reefline.pipeline.planner_threads import PlannerThreads
+from reefline.pipeline.proposing import Proposer
+from reefline.plans.draft import Draft
 from reefline.sizing import prompt_cache
-from reefline.sizing.pressure import Anchor, Count
+from reefline.sizing.pressure import Figure
+from reefline.sizing.previous import Counted
 from reefline.sizing.windows import Windows
+from reefline.wire.dialects.base import ServerHistory
 from reefline_rules.conversation import Role
 from reefline_rules.plan import Plan
 
@@ -22,106 +28,121 @@ if TYPE_CHECKING:
     from reefline_rules.hindsight import Hindsight
 
 log = logging.getLogger("reefline")
-
-# Shares of the trigger from which the planner reads along, and the judge is asked ahead.
-_PREPARE_FROM, _ASK_FROM = 0.5, 0.6
-_BUSY_JOBS = 2  # work that can be skipped must not queue up before a relief, holding its request in memory
-_MOST_BYTES_PER_TOKEN = 12
+_PREPARE_FROM = 0.5  # of the trigger; from there on, the planner reads along
+_PROVIDER_EDITS = ("context_management", "truncation", "transforms", "plugins")
 
 
-class Aftermath:
-    def __init__(self, reliever: Reliever, windows: Windows, judge: Judge, briefs: Briefs) -> None:
-        self._reliever, self._windows, self._judge, self._briefs = reliever, windows, judge, briefs
-        self._hindsights: Lru[str, asyncio.Task[Hindsight]] = Lru(256)
-        self._told: Lru[tuple[str, str], bool] = Lru(256)
+class AfterReply:
+    def __init__(
+        self, windows: Windows, measurer: Measurer, proposer: Proposer, threads: PlannerThreads, judge: Judge
+    ) -> None:
+        self._windows, self._measurer, self._proposer, self._threads = windows, measurer, proposer, threads
+        self._judge, self._compactions = judge, Compactions(windows)
+        self._hindsights = LRUCache[str, tuple[str, "asyncio.Task[Hindsight]"]](256)
+        self._told = LRUCache[tuple[str, ...], bool](256)
 
-    async def account(self, turn: Turn) -> None:
-        """Complete the record, and anchor the conversation on what the provider reported."""
-        record, seen = turn.record, turn.seen
-        sent = Draft(turn.history) if record.shadow else turn.draft
-        if seen and record.usage and record.usage.input * _MOST_BYTES_PER_TOKEN > seen.size:
-            # The next request may come before this one has been counted.
-            seen.anchor = Anchor(record.model, Count("", 0, seen.size), record.usage.input)
-        turn.tokenizer = turn.tokenizer or turn.tokenizers.tokenizer
-        if not record.diagnosis:
-            await self.size_up(turn, of_bytes=False)
-        if seen:
-            seen.tokens, seen.anchor = record.tokens_in if record.shadow else record.tokens_out, turn.anchor
-            if record.usage:
-                count = await turn.count(sent)
-                record.counted_in, record.counted, _ = count
-                seen.anchor = turn.estimator.learn(record.model, turn.anchor, count, record.usage.input)
-                if seen.anchor and seen.anchor is not turn.anchor:
-                    seen.tokens = seen.anchor.reported
-                    self._windows.accepted(turn.request.route, record.model, seen.tokens)
-                seen.cached = seen.cached or bool(record.usage.cached or record.usage.cache_write)
-                record.cache_miss = _cache_miss(turn)
-        await self._look_back(turn)
-        self._tell(turn)
+    async def record_usage(
+        self, record: Record, context: RequestContext, attempt: Attempt, meter: Meter, summed: bool
+    ) -> Counted:
+        """Weigh what the provider reported, and anchor the conversation on it if it is within reason."""
+        body, window, usage = context.body, attempt.room.window, record.usage
+        before = await context.previous.counted if context.previous else Counted()
+        count = await meter.count(Draft(body) if context.settings.shadow else attempt.draft)
+        if not usage or context.counting:
+            return Counted(meter.calibration, meter.scale.tokens(count), before.cached)
+        figure = Figure(
+            count,
+            usage.input,
+            usage.output,
+            len(body.links),
+            summed,
+            body.tools().hosted,
+            window.size if window and window.truncates else None,
+            bool(body.links[-1].thinking_count or body.fields.keys() & _PROVIDER_EDITS),
+        )
+        estimator = self._measurer.estimator
+        calibration, believed, record.truncated = estimator.weigh(
+            context.model, context.conversation, meter.calibration, figure
+        )
+        tokens = estimator.scale(context.model, calibration.anchor, count).tokens(count)
+        if believed:
+            record.counted_in, record.counted, record.counted_media = count.unit, count.local, count.media
+            await self._windows.accepted(context.query, usage.input)
+        cached = before.cached or bool(usage.cached or usage.cache_write)
+        record.cache_miss = _cache_miss(record, context, attempt, before.tokens) if cached else ""
+        return Counted(calibration, tokens, cached)
 
-    async def size_up(self, turn: Turn, of_bytes: bool) -> None:
-        record, draft = turn.record, turn.refused_draft or turn.draft
-        record.tokens_out = await turn.measure(draft)
-        record.tokens_in = await turn.measure(Draft(turn.history)) if draft.stored else record.tokens_out
-        if record.outcome == "refused" and not record.shadow:
-            record.bytes_out = draft.size()
-        if record.steps or record.outcome in ("relieved", "refused"):
-            plan, makeup = draft.stored.plan if draft.stored else Plan(), self._reliever.planner.makeup
-            shares = await self._reliever.in_worker(makeup, turn.history.messages(), plan, turn.options())
-            record.diagnosis = diagnose(turn, shares, record.tokens_out, of_bytes)
+    async def record_diagnosis(self, record: Record, context: RequestContext, attempt: Attempt, meter: Meter) -> None:
+        if attempt.planning.steps or record.outcome in ("relieved", "refused"):
+            await context.body.load(meter.counter)
+            messages, options = context.body.messages(), context.options()
+            plan = attempt.draft.stored.plan if attempt.draft.stored else Plan()
+            shares = await self._threads.run(context.body, lambda planner: planner.makeup(messages, plan, options))
+            record.diagnosis = diagnose(record, context.body, shares)
 
-    async def look_ahead(self, turn: Turn) -> None:
-        record, trigger = turn.record, turn.limits.trigger
-        if record.counting:
+    async def record_effects(self, record: Record, context: RequestContext, attempt: Attempt, meter: Meter) -> None:
+        """Note whether the client has compacted, and what the model's newest calls say about the cuts that it saw."""
+        tokens = record.usage.input if record.usage else 0
+        record.client_compacted = await self._compactions.notice(context, attempt, tokens)
+        previous, stored, body = context.previous, attempt.draft.stored, context.body
+        if not (previous and stored and previous.plan_id == attempt.draft.plan_id) or context.counting:
             return
-        if trigger and record.tokens_in > trigger * _PREPARE_FROM and self._reliever.jobs < _BUSY_JOBS:
-            messages, planner = turn.history.messages(), self._reliever.planner
-            await self._reliever.in_worker(planner.prepare, messages)
-            if self._judge.enabled and record.tokens_out > trigger * _ASK_FROM:
-                self._judge.ask_ahead(await self._reliever.in_worker(planner.candidates, messages, turn.options()))
-        self._briefs.follow(record)
-
-    async def _look_back(self, turn: Turn) -> None:
-        """Note what the model's newest calls say about the cuts that it was shown."""
-        last, stored, history = turn.last, turn.draft.stored, turn.history
-        if not (last and stored and last.plan_id == turn.draft.plan_id) or turn.record.counting:
-            return
-        if not (making := self._hindsights.get(last.plan_id)):
-            job = self._reliever.in_worker(self._reliever.planner.hindsight, history.messages(), stored.plan)
-            self._hindsights.put(last.plan_id, making := asyncio.create_task(job))
+        plan_id, making = self._hindsights.get(context.conversation, ("", None))
+        if not making or plan_id != previous.plan_id:
+            await body.load(meter.counter)
+            messages = body.messages()
+            job = self._threads.run(body, lambda planner: planner.hindsight(messages, stored.plan))
+            self._hindsights[context.conversation] = previous.plan_id, (making := asyncio.create_task(job))
         hindsight = await making
-        answer = [entry.message for entry in history.entries[last.depth :] if entry.message.role is Role.MODEL]
-        turn.record.regrets = [regret for message in answer for regret in hindsight.regrets(message)]
+        answer = [entry.message for entry in body.entries[previous.depth :] if entry.message.role is Role.MODEL]
+        record.regrets = [regret for message in answer for regret in hindsight.regrets(message)]
 
-    def _tell(self, turn: Turn) -> None:
-        record, key = turn.record, (turn.record.route, turn.record.model)
+    async def look_ahead(self, record: Record, context: RequestContext, attempt: Attempt, meter: Meter) -> None:
+        body, trigger = context.body, attempt.room.limits.trigger
+        if context.counting or not trigger or body.unloaded() or self._threads.is_busy(body):
+            return
+        if record.tokens_in > trigger * _PREPARE_FROM:
+            messages = body.messages()
+            await self._threads.run(body, lambda planner: planner.prepare(messages))
+            if self._judge.enabled:
+                await self._judge.observe(
+                    await self._proposer.situation(context, attempt.room, meter, attempt.draft, "")
+                )
+
+    def log_outcome(self, record: Record, context: RequestContext) -> None:
         if record.outcome in ("relieved", "refused"):
-            log.info("%s", _headline(record))
+            verb = f"would be {record.outcome}" if record.shadow else record.outcome
+            sizes = f"{record.tokens_in:,} -> {record.tokens_out:,} tokens"
+            log.info("Request %s %s (%s): %s", record.id, verb, record.reason, sizes)
         for warning in record.warnings:
             log.warning("Request %s: %s", record.id, warning)
-        unknown = record.reason == "unknown-window" and not self._windows.pending(turn.request.route, record.model)
-        if unknown and not self._told.get(key):
-            self._told.put(key, True)
+        if record.truncated:
+            log.warning("Request %s: the server's count shows that it cut the prompt without saying so", record.id)
+        if record.client_compacted:
+            log.info("Request %s: %s compacted its history by itself", record.id, record.agent)
+        unknown = record.reason == "unknown-window" and not self._windows.is_pending(context.query)
+        if unknown and not (context.query.ollama is not None or self._was_told(record.route, record.model)):
             log.warning(
                 "The window of %r is unknown, so nothing is shortened until the provider refuses a request. "
                 "Set --window to relieve in time",
                 record.model,
             )
 
+    def log_held_history(self, held: ServerHistory) -> None:
+        if not self._was_told(held.field):
+            log.warning("The provider holds the history (%s), so Reefline cannot shorten it. To change that, %s", *held)
 
-def _headline(record: Record) -> str:
-    verb = f"would be {record.outcome}" if record.shadow else record.outcome
-    return f"Request {record.id} {verb} ({record.reason}): {record.tokens_in:,} -> {record.tokens_out:,} tokens"
+    def _was_told(self, *subject: str) -> bool:
+        told, self._told[subject] = subject in self._told, True
+        return told
 
 
-def _cache_miss(turn: Turn) -> CacheMiss:
-    record, last = turn.record, turn.last
-    assert record.usage and turn.seen
-    if not turn.seen.cached:
+def _cache_miss(record: Record, context: RequestContext, attempt: Attempt, last_tokens: int) -> CacheMiss:
+    assert record.usage
+    previous, relieved = context.previous, record.outcome == "relieved"
+    edited = not record.shadow and (relieved or bool(previous and previous.plan_id != attempt.draft.plan_id))
+    if not (edited or record.usage.cached < last_tokens / 2):
         return ""
-    edited = not record.shadow and (record.outcome == "relieved" or bool(last and last.plan_id != turn.draft.plan_id))
-    if not (edited or (last and record.usage.cached < last.tokens / 2)):
-        return ""
-    if prompt_cache.has_expired(record.model, turn.history, record.idle_s or 0):
+    if prompt_cache.has_expired(context.model, context.body, attempt.idle_s or 0):
         return "expiry"
     return "edit" if edited else "other"

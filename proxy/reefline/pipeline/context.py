@@ -1,97 +1,169 @@
-"""One request on its way through the pipeline."""
+"""The values that a request's stages hand on. None of them changes once it is made."""
 
-import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 
 from reefline._util.terminal import printable
-from reefline.errors import StoreError, error_location
-from reefline.formats.record import Record
-from reefline.plans.lookup import Draft
-from reefline.settings.model import Policy
-from reefline.sizing.pressure import Anchor, Count, Limits, PreviousRequest, Scale, TokenEstimator
-from reefline.sizing.windows import Window
+from reefline.formats.record import Consultation, Record
+from reefline.pipeline.faults import Faults
+from reefline.pipeline.meter import Meter
+from reefline.plans.draft import Draft
+from reefline.settings.model import Policy, Settings
+from reefline.sizing.previous import PreviousRequest, PreviousRequests
+from reefline.sizing.windows import Window, WindowQuery
+from reefline.sizing.windows.lessons import Lesson
+from reefline.sizing.windows.window import access_of
+from reefline.store.base import PlanBinding
 from reefline.transport.types import ReplayHook, Request
-from reefline.wire.agent_signs import recall_tool
+from reefline.wire import agent_signs
 from reefline.wire.body import RequestBody
-from reefline.wire.json_spans import OverLimit
-from reefline.wire.messages import total
-from reefline.wire.tokens import Tokenizer, TokenizerLoader
-from reefline_rules.plan import Options
+from reefline.wire.dialects import Endpoint
+from reefline_rules.plan import Options, Rung
+from reefline_rules.policy import Action, Decision, Limits
 
-log = logging.getLogger("reefline")
+_OLLAMA_LOADING = ("options", "keep_alive")
 
 
-@dataclass(slots=True, kw_only=True)
-class Turn:
+@dataclass(frozen=True, slots=True, kw_only=True)
+class RequestContext:
+    """What is known of a request once it has been read."""
+
     request: Request
-    record: Record
+    id: str
+    time: float
     hook: ReplayHook
-    estimator: TokenEstimator
-    tokenizers: TokenizerLoader
-    history: RequestBody
+    faults: Faults
+    settings: Settings
     policy: Policy
+    body: RequestBody
+    counting: bool
+    """Whether it only asks for a count of tokens."""
     output: int
-    """The request's own limit on output, or 0."""
-    draft: Draft
-    """What is forwarded. Its plan is always in the store."""
-    last: PreviousRequest | None
+    """Its own limit on output, or 0."""
+    query: WindowQuery
+    agent: agent_signs.Agent | None
+    opening: bytes
+    previous: PreviousRequest | None
     """The request that this one extends."""
-    anchor: Anchor | None
-    seen: PreviousRequest | None = None
-    window: Window | None = None
-    limits: Limits = Limits(None, None, 0)  # noqa: RUF009
-    declined_at: int = 0
-    resent: bool = False
-    """Whether this very request has been forwarded before, under the same plan."""
-    caught_up: bool = False
-    tokenizer: Tokenizer | None = None
-    scale: Scale | None = None
-    refused_draft: Draft | None = None
-    """The smallest form of a request that still did not fit."""
 
-    def set_window(self, window: Window | None) -> None:
-        self.window = window = self.hook.record_or_replay("window", window)
-        self.limits = Limits.of(self.policy, window, self.output)
-        self.record.usable, self.record.trigger = self.limits.usable, self.limits.trigger
-        if window:
-            self.record.window, self.record.window_source = window.size, window.source
-            self.record.reserved = window.reserved(self.output)
+    @property
+    def model(self) -> str:
+        return self.query.model
 
-    def upper_bound(self, draft: Draft) -> int:
-        """No less than the draft's tokens, found without counting: no byte is more than one token."""
-        last = self.last
-        if last and last.tokens and last.model == self.record.model and last.plan_id == draft.plan_id:
-            return last.tokens + max(0, draft.size() - last.size)
-        return draft.size()
+    @property
+    def conversation(self) -> str:
+        return self.query.conversation
 
-    async def count(self, draft: Draft) -> Count:
-        self.tokenizer = self.tokenizer or await self.tokenizers.wait_until_ready()
-        return Count(self.tokenizer.unit, await total(draft.entries(), self.tokenizer), draft.size())
-
-    async def measure(self, draft: Draft) -> int:
-        """In the provider's tokens."""
-        count = await self.count(draft)
-        self.scale = self.scale or self.hook.record_or_replay(
-            "scale", self.estimator.scale(self.record.model, self.anchor, count)
-        )
-        return self.scale.to_provider(count.local)
+    @property
+    def idle_s(self) -> float | None:
+        return self.time - self.previous.time if self.previous else None
 
     def options(self, salt: str = "") -> Options:
-        return Options(bytes.fromhex(salt), self.policy.pins, recall_tool(self.history))
+        return options_for(self.body, self.settings, self.policy, salt)
 
 
-@contextmanager
-def failing_open(record: Record) -> Iterator[None]:
-    """The one place where Reefline's own failure is caught, so that the request goes on and the journal says why."""
-    try:
-        yield
-    except OverLimit:
-        raise
-    except StoreError as error:
-        record.outcome, record.reason = "failed", printable(f"store: {error}")
-        log.warning("Request %s went on without the store: %s", record.id, printable(str(error)))
-    except Exception as error:
-        record.outcome, record.reason = "failed", f"internal: {error_location(error)}"
-        log.error("Request %s met a fault in Reefline (%s)", record.id, record.reason)
+@dataclass(frozen=True, slots=True)
+class Room:
+    """How large a request may be."""
+
+    window: Window | None = None
+    limits: Limits = Limits()  # noqa: RUF009
+    seen_compacting: bool = False
+    """Whether `limits.compacts_at` was learned from this client, and not from the table or a setting."""
+
+
+@dataclass(frozen=True, slots=True)
+class Planning:
+    """How a plan was made, whether or not it was then used."""
+
+    steps: tuple[Rung, ...] = ()
+    warnings: tuple[str, ...] = ()
+    judge: Consultation | None = None
+    ms: float = 0.0
+
+
+@dataclass(frozen=True, slots=True)
+class Attempt:
+    """One way to send a request. Each refusal by the provider leads to another."""
+
+    draft: Draft
+    room: Room = Room()
+    decision: Decision | None = None
+    """None if a fault kept it from being made."""
+    meter: Meter | None = None
+    """None if the request was too small to need counting."""
+    planning: Planning = Planning()
+    idle_s: float | None = None
+    declined_at: int = 0
+    output_limit: int = 0
+    """What the request's own is lowered to, or 0."""
+    overflows: int = 0
+    resends: int = 0
+    pause_s: float = 0.0
+    guesses: tuple[Lesson, ...] = ()
+    """What refusals suggested without figures. These, and a plan that rests on them, are kept only on success."""
+    replaces: PlanBinding | None = None
+    """The binding that such a plan would follow."""
+    provider_said: str = ""
+
+    @property
+    def is_refused(self) -> bool:
+        return bool(self.decision and self.decision.action is Action.REFUSE)
+
+
+def model_of(endpoint: Endpoint, body: RequestBody) -> str:
+    model = endpoint.model or body.value("model") or endpoint.deployment
+    return printable(model[:200]) if isinstance(model, str) else ""
+
+
+def context_of(
+    request: Request,
+    endpoint: Endpoint,
+    body: RequestBody,
+    record: Record,
+    hook: ReplayHook,
+    faults: Faults,
+    settings: Settings,
+    earlier: PreviousRequests,
+) -> RequestContext:
+    dialect, headers, model = body.dialect, request.headers, model_of(endpoint, body)
+    previous, betas = earlier.find(body, model), dialect.betas(body, headers)
+    opening = previous.opening if previous else body.opening().content_hash
+    loading = {name: body.value(name) for name in _OLLAMA_LOADING if name in body.fields and body.value(name)}
+    query = WindowQuery(
+        request.route,
+        model,
+        access_of(headers, request.target, request.caller, betas),
+        betas,
+        headers,
+        agent_signs.conversation_of(opening, model, headers),
+        loading if dialect.name == "ollama" else None,
+        dialect.requested_window(body),
+    )
+    return RequestContext(
+        request=request,
+        id=record.id,
+        time=record.time,
+        hook=hook,
+        faults=faults,
+        settings=settings,
+        policy=settings.policy(request.route.name, model),
+        body=body,
+        counting=endpoint.counting,
+        output=dialect.output_limit(body),
+        query=query,
+        agent=agent_signs.agent_of(headers),
+        opening=opening,
+        previous=previous,
+    )
+
+
+def options_for(body: RequestBody, settings: Settings, policy: Policy, salt: str) -> Options:
+    tools = body.tools()
+    return Options(
+        bytes.fromhex(salt),
+        policy.pins,
+        tools.recall,
+        recall_command=settings.recall_command,
+        has_tools=tools.offered,
+        output_patterns=settings.output_patterns,
+    )

@@ -2,9 +2,10 @@
 
 from multidict import CIMultiDict
 
+from reefline.formats.record import Record
 from reefline.journal.explain import facts
-from reefline.pipeline.context import Turn
 from reefline.transport.types import Answer, Head, Request
+from reefline.wire.body import RequestBody
 from reefline.wire.dialects import DIALECTS, Dialect, endpoint_of
 from reefline.wire.json_spans import dumps
 
@@ -22,21 +23,21 @@ def error(dialect: Dialect, status: int, message: str) -> Answer:
     return _answer(status, "application/json", dumps(dialect.error(status, f"Reefline: {message}")))
 
 
-def refusal(turn: Turn, provider_said: str, of_bytes: bool) -> Answer:
+def refusal(record: Record, body: RequestBody, provider_said: str) -> Answer:
     """Opens with the words on which clients start their own compaction."""
-    record, dialect = turn.record, turn.history.dialect
+    dialect, unit = body.dialect, record.reason.partition(": ")[2]
     limit = record.usable if record.usable and record.usable < record.tokens_out else record.tokens_out - 1
     sentences = [
-        "The request is too large in bytes, so the prompt is too long."
-        if of_bytes
+        "The request is too large, so the prompt is too long."
+        if unit
         else dialect.overflow_wording.format(tokens=record.tokens_out, limit=limit),
         "Reefline has nothing more to cut.",
         *(f"{heading}: {text}." for heading, text in facts(record)),
         *([f"The provider said: {provider_said[:500]}"] if provider_said else []),
         f"(`reefline explain {record.id}`)",
     ]
-    message, status = " ".join(sentences), 413 if of_bytes else 400
-    if turn.history.value("stream") is True and (events := dialect.overflow_events(message)):
+    message, status = " ".join(sentences), 413 if unit == "bytes" else 400
+    if body.value("stream") is True and (events := dialect.overflow_events(message)):
         return _answer(200, "text/event-stream", events)
     return _answer(status, "application/json", dumps(dialect.error(status, message, overflow=True)))
 

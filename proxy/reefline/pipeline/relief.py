@@ -1,277 +1,157 @@
-"""When a request is relieved, how hard, and whether the result is worth the broken cache."""
+"""Measures a request, asks the policy what to do, and carries that out."""
 
 import asyncio
-import dataclasses
-import secrets
-import time
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from dataclasses import replace
+from weakref import WeakValueDictionary
 
-from msgspec.structs import replace
-
-from reefline.formats.plan import StoredPlan
-from reefline.formats.record import Edit
-from reefline.judge import Judge
-from reefline.pipeline.context import Turn
-from reefline.pipeline.restore import catch_up
-from reefline.plans import thinking
-from reefline.plans.lookup import Draft, Plans
+from reefline.pipeline.context import Attempt, RequestContext
+from reefline.pipeline.measuring import Measurer
+from reefline.pipeline.meter import Meter, excess
+from reefline.pipeline.planner_threads import lane_of
+from reefline.pipeline.proposing import Proposal, Proposer
+from reefline.pipeline.rooms import find_room
+from reefline.plans.lookup import Plans
 from reefline.sizing import prompt_cache
-from reefline.store.base import Store
-from reefline_rules.plan import Budget, Original, Plan
-
-if TYPE_CHECKING:
-    from reefline_rules.planner import Planner
-
-T = TypeVar("T")
-
-LEAST_SAVING = {"trigger": 0.25, "idle": 0.02}
-"""While a request still fits, by what set the relief off. An expired cache costs nothing to break."""
-_RETRY_GROWTH = 1.05
-_SHORTEST_CACHE_S = 300
-_UNLIMITED = 1 << 40
-_BYTES_TARGET = 0.7
-
-
-class Proposal(NamedTuple):
-    draft: Draft
-    originals: tuple[Original, ...]
-    cause: str
+from reefline.sizing.windows import Windows
+from reefline_rules.policy import Action, Decision, Measurements, Size, decide
 
 
 class Reliever:
-    def __init__(self, store: Store, plans: Plans, judge: Judge) -> None:
-        self._store, self._plans, self._judge = store, plans, judge
-        self._worker = ThreadPoolExecutor(1, "planner")
-        self._planning = asyncio.Lock()  # reliefs queue here, so that small jobs wait behind one at most
-        self.jobs = 0
-        """How many are waiting for the worker, or running."""
+    def __init__(self, plans: Plans, windows: Windows, measurer: Measurer, proposer: Proposer) -> None:
+        self._plans, self._windows, self._measurer, self._proposer = plans, windows, measurer, proposer
+        self._planning = WeakValueDictionary[tuple[bytes, int], asyncio.Lock]()
 
-    @cached_property
-    def planner(self) -> "Planner":
-        from reefline_rules.planner import Planner  # a tenth of the start-up
+    async def relieve_if_needed(self, context: RequestContext, attempt: Attempt) -> Attempt:
+        attempt, expired, plain = await self._screen(context, attempt)
+        if plain:
+            return replace(attempt, decision=plain)
+        meter = attempt.meter or await self._measurer.meter(context, attempt.draft)
+        meter = await self._measurer.checked(context, attempt.room, meter, attempt.draft)
+        attempt = replace(attempt, meter=meter)
+        arrival = None
+        if _has_large_arrival(context, attempt):
+            arrival = await self._proposer.apply_arrival_floor(context, meter, attempt.draft)
 
-        return Planner()
+        measured = await self._measure(context, attempt, meter, arrival, expired)
+        if decide(measured).action is Action.RELIEVE and await self._windows.changed(context.query):
+            attempt = replace(attempt, room=await find_room(context, self._windows, attempt.guesses))
+            measured = await self._measure(context, attempt, meter, arrival, expired)
+        if decide(measured) == (Action.RELIEVE, "trigger"):
+            repeat = await self._measurer.was_sent_before(context, attempt.draft)
+            measured = replace(measured, sent_before=context.hook.record_or_replay("repeat", repeat))
+        attempt = replace(attempt, decision=(decision := decide(measured)))
 
-    async def in_worker(self, job: Callable[..., T], *arguments: Any) -> T:
-        """The planner's caches belong to one thread."""
-        self.jobs += 1
-        try:
-            return await asyncio.get_running_loop().run_in_executor(self._worker, job, *arguments)
-        finally:
-            self.jobs -= 1
+        if decision.action is Action.RELIEVE:
+            # Conversations that share their opening take turns, since one's plan may serve the others.
+            family = context.body.opening().clockless_hash, lane_of(context.body)
+            async with self._planning.setdefault(family, asyncio.Lock()):
+                reused = None if arrival or decision.reason != "trigger" else await self._reuse(context, attempt, meter)
+                attempt = reused or await self.plan(context, attempt, meter, measured, arrival)
+        if arrival and attempt.decision and attempt.decision.action in (Action.FORWARD, Action.DECLINE):
+            attempt = await self.commit(context, attempt, arrival, "arrival")
+        return attempt
 
-    def close(self) -> None:
-        self._worker.shutdown(wait=False, cancel_futures=True)
+    async def plan(
+        self,
+        context: RequestContext,
+        attempt: Attempt,
+        meter: Meter,
+        measured: Measurements,
+        over: Proposal | None = None,
+    ) -> Attempt:
+        """Make a plan, and use it if the policy says so."""
+        current, window = over.draft if over else attempt.draft, attempt.room.window
+        proposal = await self._proposer.propose(context, attempt.room, meter, current, unsure=not measured.refused)
+        size = Size(proposal.at_most or 0, *excess(proposal.draft, window))
+        decision = decide(replace(measured, proposal=size))
+        if (
+            not proposal.at_most
+            or decision.action is not Action.RELIEVE
+            or size.tokens > (measured.limits.trigger or 0)
+        ):
+            decision = decide(replace(measured, proposal=await meter.size(proposal.draft, window)))
+        planning = replace(proposal.planning, ms=attempt.planning.ms + proposal.planning.ms)
+        if decision.action is Action.RELIEVE:
+            return await self.commit(context, replace(attempt, planning=planning), proposal, decision.reason)
+        if decision.action is Action.REFUSE:
+            smallest = attempt.draft if measured.refused else proposal.draft
+            return replace(attempt, draft=smallest, decision=decision, planning=planning)
+        declined_at = measured.size.tokens if decide(measured).reason == "trigger" else attempt.declined_at
+        return replace(attempt, decision=decision, planning=replace(planning, warnings=()), declined_at=declined_at)
 
-    async def shape(self, turn: Turn) -> None:
-        """Bring `turn.draft` under the trigger if that is called for, or say in the record why not."""
-        chosen = await self._admit(turn)
-        draft = chosen.draft if chosen else turn.draft
-        if cause := await self._cause(turn, draft):
-            chosen = await self._worthwhile(turn, draft, cause) or chosen
-            if await self._is_hopeless(turn, chosen.draft if chosen else turn.draft):
-                return
-        if chosen:
-            await self._commit(turn, chosen)
-
-    async def recover(self, turn: Turn, share: float, of_bytes: bool) -> bool:
-        """After a refusal for size, aim at this share of what was sent. Return whether the request got smaller."""
-        sent, limits = await turn.measure(turn.draft), turn.limits
-        if not of_bytes:
-            usable = min(limits.usable or _UNLIMITED, sent - 1)
-            turn.limits = limits._replace(usable=usable, target=min(limits.target or usable, int(sent * share)))
-        proposal = await self._propose(turn, turn.draft, "overflow")
-        after = await turn.measure(proposal.draft)
-        if not (proposal.draft.size() < turn.draft.size() if of_bytes else after < sent):
-            return False
-        await self._commit(turn, proposal)
-        return True
-
-    async def remove_thinking(self, turn: Turn) -> None:
-        assert turn.draft.stored
-        stored = replace(turn.draft.stored, remove_thinking=True, unbound=len(turn.history.links))
-        cause = turn.record.reason if turn.record.outcome == "relieved" else "thinking"
-        await self._commit(turn, Proposal(await self._plans.draft(turn.history, stored), (), cause))
-
-    async def _cause(self, turn: Turn, draft: Draft) -> str:
-        window, (_, trigger, target) = turn.window, turn.limits
-        if window and window.max_bytes and draft.size() > window.max_bytes:
-            return "bytes"
-        if trigger is None:
-            turn.record.reason = "unknown-window"
-            return ""
-        bound = turn.hook.record_or_replay("bound", turn.upper_bound(draft))
-        if bound <= target:
-            return ""
-        expired = turn.hook.record_or_replay("expired", await self._cache_expired(turn))
-        if bound <= trigger and not expired:
-            return ""
-        tokens = await turn.measure(draft)
-        if tokens > target and expired:
-            return "idle"
-        return "trigger" if tokens > trigger else ""
-
-    async def _cache_expired(self, turn: Turn) -> bool:
-        record = turn.record
-        if record.idle_s is None or record.idle_s > _SHORTEST_CACHE_S:
-            await catch_up(turn, self._store)
-        return not record.counting and prompt_cache.has_expired(record.model, turn.history, record.idle_s or 0)
-
-    async def _borrow(self, turn: Turn) -> bool:
-        loose = await self._plans.borrowable(turn.draft)
-        if not loose or await turn.measure(loose) > (turn.limits.trigger or 0):
-            return False
-        last, answered = turn.last, turn.history.answered()
-        # If the turn before went under this plan and yet its claim doesn't match, the client rewrites its newest
-        # messages. The new claim then stops short of those.
-        goes_on = bool(last and last.plan_id == loose.plan_id and last.depth < answered)
-        turn.draft = await self._plans.borrow(loose, answered if goes_on else len(turn.history.links))
-        await _journal(turn, "" if goes_on else "trigger")
-        return True
-
-    async def _is_repeat(self, turn: Turn) -> bool:
-        """Whether this request has been forwarded before. While it fits, it gets the same bytes again."""
-        if not (repeat := bool(turn.draft.claim and turn.draft.claim.depth == len(turn.history.links))):
-            await catch_up(turn, self._store)
-        return turn.hook.record_or_replay("repeat", repeat or turn.resent)
-
-    async def _worthwhile(self, turn: Turn, draft: Draft, cause: str) -> Proposal | None:
-        before, (usable, trigger, _) = await turn.measure(draft), turn.limits
-        fits = cause in LEAST_SAVING and before <= (usable or _UNLIMITED)
-        routine = fits and cause == "trigger"
-        if routine and before < turn.hook.record_or_replay("declined_at", turn.declined_at) * _RETRY_GROWTH:
-            reason = "declined-lately"
-        elif routine and await self._is_repeat(turn):
-            reason = "sent-before"
-        elif cause == "trigger" and draft is turn.draft and await self._borrow(turn):
-            return None
-        else:
-            proposal = await self._propose(turn, draft, cause)
-            after = await turn.measure(proposal.draft)
-            if proposal.draft.size() >= draft.size() if cause == "bytes" else after >= before:
-                reason = "nothing-to-cut"
-            elif fits and after > before * (1 - LEAST_SAVING[cause]):
-                reason = f"saves-too-little: {1 - after / before:.0%}"
-            elif routine and after > (trigger or 0):
-                reason = "stays-over-trigger"
-            else:
-                return proposal
-            turn.declined_at = before if cause == "trigger" else turn.declined_at
-        turn.record.outcome, turn.record.reason = "declined", reason
-        return None
-
-    async def _is_hopeless(self, turn: Turn, draft: Draft) -> bool:
-        """Refuse what cannot fit, but only where the provider could not be trusted to."""
-        window = turn.window
-        ceiling = window.ceiling(turn.output) if window and window.sure and not turn.record.counting else None
-        if ceiling is None or await turn.measure(draft) <= ceiling:
-            return False
-        turn.refused_draft, turn.record.outcome, turn.record.reason = draft, "refused", "over-window"
-        return True
-
-    async def _propose(self, turn: Turn, current: Draft, cause: str) -> Proposal:
-        began, record = time.perf_counter(), turn.record
-        await turn.count(Draft(turn.history))
-        messages, salt = turn.history.messages(), _salt(turn, current)
-        options, verdicts = turn.options(salt), dict[str, float]()
-        if self._judge.enabled:
-            candidates = await self.in_worker(self.planner.candidates, messages, options)
-            verdicts, record.judge = await self._judge.consult(candidates)
-        verdicts = turn.hook.record_or_replay("verdicts", verdicts)
-        previous = current.stored.plan if current.stored else None
-        budget, preamble = _budget(turn)
-        for _ in range(2):
-            async with self._planning:
-                relief = await self.in_worker(self.planner.relieve, messages, budget, options, verdicts, previous)
-            stored = StoredPlan(
-                plan=relief.plan,
-                salt=salt,
-                unbound=len(messages),
-                remove_thinking=bool(current.stored and current.stored.remove_thinking)
-                or thinking.must_remove(turn.history, record.model),
-                cites=tuple(original.id for original in relief.originals),
-            )
-            draft = await self._plans.draft(turn.history, stored)
-            counted = (await turn.count(draft)).local - preamble
-            if not relief.tokens <= budget.limit < counted:
-                break
-            share = 0.98 * relief.tokens / counted  # the planner's estimate was low, and that decides the fit
-            budget = dataclasses.replace(budget, target=int(budget.target * share), limit=int(budget.limit * share))
-        assert turn.scale
-        record.steps = [type(step)(step.name, turn.scale.part(step.saved), step.stopped) for step in relief.steps]
-        record.warnings = list(relief.warnings)
-        record.timings.relief += (time.perf_counter() - began) * 1000
-        return Proposal(draft, relief.originals, cause)
-
-    async def _admit(self, turn: Turn) -> Proposal | None:
-        """Excerpt results above the arrival floor. Nothing has been built on them, so no thinking is invalidated."""
-        history, floor, current = turn.history, turn.policy.arrival_floor, turn.draft
-        if not floor or not (answered := history.answered()):
-            return None
-        if current.claim and current.claim.depth == len(history.links):
-            return None
-        if all(entry.size <= floor for entry in history.entries[answered:]):
-            return None
-        await turn.measure(Draft(history))
-        assert turn.scale
-        old = current.stored or StoredPlan(plan=Plan(), salt=_salt(turn, current), unbound=0)
-        local_floor, options = round(floor / turn.scale.ratio), turn.options(old.salt)
-        relief = await self.in_worker(self.planner.admit, history.messages(), local_floor, options, old.plan)
-        if not relief:
-            return None
-        cites = tuple(dict.fromkeys((*old.cites, *(original.id for original in relief.originals))))
-        draft = await self._plans.draft(history, replace(old, plan=relief.plan, cites=cites))
-        return Proposal(draft, relief.originals, "arrival")
-
-    async def _commit(self, turn: Turn, proposal: Proposal) -> None:
-        assert proposal.draft.stored
-        new = Draft(turn.history, replace(proposal.draft.stored, request=turn.record.id), proposal.draft.rendering)
-        turn.draft, first = await self._plans.commit(new, turn.draft.claim, proposal.originals)
-        await _journal(turn, proposal.cause if first else "")
-
-
-async def _journal(turn: Turn, cause: str) -> None:
-    """Note that the turn has taken another plan, which is a relief if there is a cause."""
-    turn.declined_at, record = 0, turn.record
-    record.outcome, record.reason = "relieved" if cause else "planned", cause
-    if cause and turn.draft.stored:
-        await turn.measure(turn.draft)
-        record.edits = _edits(turn, turn.draft.stored.plan)
-
-
-def _salt(turn: Turn, current: Draft) -> str:
-    return current.stored.salt if current.stored else turn.hook.record_or_replay("salt", secrets.token_hex(16))
-
-
-def _budget(turn: Turn) -> tuple[Budget, int]:
-    """The limits for the messages alone in Reefline's count, and the preamble's size."""
-    scale, (usable, _, target) = turn.scale, turn.limits
-    assert scale
-    preamble = turn.history.preamble.values()
-    fixed = sum(entry.tokens for entry in preamble)
-    limit = usable or _UNLIMITED
-    aim, most = (max(0, scale.to_local(tokens) - fixed) for tokens in (min(target or limit, limit), limit))
-    max_bytes = turn.window.max_bytes if turn.window else None
-    room = max(0, int(max_bytes * _BYTES_TARGET) - sum(entry.size for entry in preamble)) if max_bytes else None
-    return Budget(aim, most, room, limit / max(1, scale.to_local(limit))), fixed
-
-
-def _edits(turn: Turn, plan: Plan) -> list[Edit]:
-    assert turn.scale
-    part = turn.scale.part
-    cuts = [Edit(c.id, c.reason, c.tool, c.at.message, part(c.tokens_before), part(c.tokens_after)) for c in plan.cuts]
-    folds = [
-        Edit(
-            fold.ids[0] if fold.ids else "",
-            "chapter",
-            "",
-            fold.start,
-            part(fold.tokens_before),
-            part(fold.tokens_after),
+    async def commit(self, context: RequestContext, attempt: Attempt, proposal: Proposal, cause: str) -> Attempt:
+        """Store a plan. One that rests on a guess is bound later, once the provider has served it."""
+        draft = await self._plans.save(proposal.draft, proposal.originals)
+        replaces = attempt.draft.binding or attempt.replaces
+        attempt = replace(
+            attempt, draft=draft, decision=Decision(Action.RELIEVE, cause), declined_at=0, replaces=replaces
         )
-        for fold in plan.folds
-    ]
-    return sorted(cuts + folds, key=lambda edit: edit.message)
+        return attempt if attempt.guesses else await self.bind(context, attempt)
+
+    async def bind(self, context: RequestContext, attempt: Attempt) -> Attempt:
+        standing = await self._plans.bind(attempt.draft, self._proposer.reader(context), attempt.replaces)
+        if standing.plan_id == attempt.draft.plan_id:
+            self._plans.offer(standing)
+            return replace(attempt, draft=standing)
+        return replace(attempt, draft=standing, decision=Decision(Action.FORWARD))  # another request came first
+
+    async def _screen(self, context: RequestContext, attempt: Attempt) -> tuple[Attempt, bool, Decision | None]:
+        """Whether the cache has expired, and the decision if the request is too small to need counting."""
+        hook, draft, limits, window = context.hook, attempt.draft, attempt.room.limits, attempt.room.window
+        bound, expired = 0, False
+        if limits.trigger:
+            bound = hook.record_or_replay("bound", await self._measurer.upper_bound(context, draft, limits.target))
+        if bound > limits.target:
+            attempt = replace(attempt, idle_s=await self._measurer.idle_s(context))
+            can_expire = not (context.counting or (window and window.local))
+            expired = can_expire and prompt_cache.has_expired(context.model, context.body, attempt.idle_s or 0)
+            expired = hook.record_or_replay("expired", expired)
+        decision = decide(Measurements(limits, Size(bound, *excess(draft, window)), cache_expired=expired))
+        crowds_output = window and window.size and window.reserves == "all" and bound + context.output > window.size
+        is_plain = decision.action is Action.FORWARD and not (crowds_output or _has_large_arrival(context, attempt))
+        return attempt, expired, decision if is_plain else None
+
+    async def _measure(
+        self, context: RequestContext, attempt: Attempt, meter: Meter, arrival: Proposal | None, expired: bool
+    ) -> Measurements:
+        draft, window = arrival.draft if arrival else attempt.draft, attempt.room.window
+        ceiling = window.ceiling(context.output) if window and window.sure and not context.counting else None
+        if ceiling and window and not window.truncates:
+            ceiling += meter.guessed(await meter.count(draft))
+        declined_at = context.hook.record_or_replay("declined_at", attempt.declined_at)
+        return Measurements(attempt.room.limits, await meter.size(draft, window), ceiling, expired, False, declined_at)
+
+    async def _reuse(self, context: RequestContext, attempt: Attempt, meter: Meter) -> Attempt | None:
+        reader, body, previous = self._proposer.reader(context), context.body, context.previous
+        offered = await self._plans.reusable(attempt.draft, reader)
+        if not (offered and offered.stored):
+            return None
+        size = await meter.size(offered, attempt.room.window)
+        if decide(Measurements(attempt.room.limits, size)).action is not Action.FORWARD:
+            return None
+        # If the turn before went under this plan and yet its binding doesn't match, the client rewrites its newest
+        # messages. The new binding then stops short of those.
+        goes_on = bool(previous and previous.plan_id == offered.plan_id and previous.depth < body.last_model_end())
+        depth = max(body.last_model_end(), offered.reach, offered.stored.plan.evidence_reach or 0) if goes_on else 0
+        decision = Decision(Action.FORWARD) if goes_on else Decision(Action.RELIEVE, "trigger")
+        return replace(
+            attempt, draft=await self._plans.bind(offered, reader, None, depth), decision=decision, declined_at=0
+        )
+
+
+def _has_large_arrival(context: RequestContext, attempt: Attempt) -> bool:
+    body, floor, binding = context.body, context.policy.arrival_floor, attempt.draft.binding
+    if not floor or not (answered := body.last_model_end()) or (binding and binding.depth == len(body.links)):
+        return False
+    return any(entry.size > floor for entry in body.entries[answered:])
+
+
+def with_room_for_output(context: RequestContext, attempt: Attempt, tokens: int) -> Attempt:
+    """Lower the output limit where it alone would keep an input of that size from fitting."""
+    window = attempt.room.window
+    if context.counting or not (window and window.size and window.reserves == "all"):
+        return attempt
+    left = window.size - tokens
+    if not (context.output > left and tokens <= (window.ceiling(context.output) or 0)):
+        return replace(attempt, output_limit=0)
+    return replace(attempt, output_limit=max(left - tokens // 50, left // 2))

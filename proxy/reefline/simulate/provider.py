@@ -6,7 +6,7 @@ from statistics import StatisticsError, linear_regression
 from typing import NamedTuple
 
 from reefline.sizing import prompt_cache
-from reefline.sizing.pressure import Count, TokenEstimator
+from reefline.sizing.pressure import prior_ratio
 from reefline.store.counters import Bill
 from reefline.wire.body import RequestBody
 from reefline.wire.json_spans import Json
@@ -46,7 +46,7 @@ class Meter(NamedTuple):
     @classmethod
     def fitted(cls, model: str, unit: str, figures: Sequence[tuple[int, int]]) -> "Meter":
         """From pairs of Reefline's count and the provider's, if they make sense; else by the model's usual ratio."""
-        usual = cls(TokenEstimator().scale(model, None, Count(unit, 0, 0)).ratio)
+        usual = cls(prior_ratio(model, unit))
         low, high = _RATIOS
         pairs = [(ours, theirs) for ours, theirs in figures if low * ours <= theirs <= high * ours + _MOST_UNLOGGED]
         try:
@@ -70,14 +70,16 @@ class Cache:
         system = takewhile(lambda entry: entry.message.role is Role.SYSTEM, history.entries)
         opening = [*history.preamble.values(), *system]
         root = model, *(entry.identity for entry in opening)
-        longest = next((link.chain for link in reversed(history.links) if (root, link.chain) in self._held), b"")
+        longest = next(
+            (link.content_hash for link in reversed(history.links) if (root, link.content_hash) in self._held), b""
+        )
         cached = 0
         for key in ((root, longest), (root, b"")):
             if key in self._held and not prompt_cache.has_expired(model, history, time - self._held[key][0]):
                 cached = self._held[key][1]
                 self._held[key] = time, cached
                 break
-        self._held[root, history.links[-1].chain] = time, local
+        self._held[root, history.links[-1].content_hash] = time, local
         self._held[root, b""] = time, sum(entry.tokens for entry in opening)
         return min(cached, local)
 

@@ -29,7 +29,8 @@ from reefline.tape.bodies import NOT_JSON
 from reefline.tape.offline import Canned, Sink
 from reefline.transport.routes import Route
 from reefline.transport.types import Head, ReplayHook, Reply, Request
-from reefline.wire.body import BodyReader, RequestBody
+from reefline.wire.body import RequestBody
+from reefline.wire.body_reader import BodyReader
 from reefline.wire.json_spans import dumps
 from reefline.wire.messages import MessageCache, total
 from reefline.wire.tokens import Tokenizer, TokenizerLoader
@@ -67,7 +68,7 @@ class _Clock(ReplayHook):
     def __init__(self, time: float) -> None:
         self._values: dict[str, Any] = {"time": time, "salt": "00" * 16}
 
-    def record_or_replay(self, name: str, value: T) -> T:
+    def record_or_replay(self, name: str, value: T, kind: Any = None) -> T:
         return cast(T, self._values.get(name, value))
 
     def done(self, record: Record) -> None:

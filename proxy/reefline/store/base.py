@@ -14,8 +14,13 @@ class PlanBinding(NamedTuple):
 
     depth: int
     key: bytes
-    generation: int
+    revision: int
+    """Counts the plans that one history has had, such as one for each refusal."""
     plan: str
+
+    @property
+    def generation(self) -> int:
+        return self.revision
 
 
 class Archived(NamedTuple):
@@ -48,16 +53,16 @@ class Query(NamedTuple):
 
 class PlanStore(Protocol):
     async def bindings(self, family: str, shallowest: int, deepest: int) -> list[PlanBinding]:
-        """A family's bindings with a depth in that closed range: deepest first, then highest generation first.
+        """A family's bindings with a depth in that closed range: deepest first, then highest revision first.
 
         Every request calls this, and it must see what other processes have committed.
         """
 
     async def bind(self, family: str, claim: PlanBinding) -> str:
-        """Add a binding durably, unless one has its depth, key and generation. Return the winner's plan."""
+        """Add a binding durably, unless one has its depth, key and revision. Return the winner's plan."""
 
     async def put_plan(self, id: str, data: bytes, cites: Sequence[str], originals: Sequence[Archived]) -> None:
-        """Store a plan, the ids that it cites and the originals that were missing, durably."""
+        """Store a plan, the ids that it cites and the missing originals. A later `bind` makes them durable."""
 
     async def plan(self, id: str) -> bytes | None: ...
 

@@ -3,7 +3,7 @@
 import random
 import time
 from collections.abc import Awaitable, Callable
-from typing import NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from multidict import CIMultiDict
 
@@ -97,8 +97,8 @@ async def give(client: Client, answer: Answer) -> None:
 class ReplayHook:
     """Lets a tape record inputs such as the clock and the salt, and supply them again in replay."""
 
-    def record_or_replay(self, name: str, value: T) -> T:
-        """Return the value to go on with. A name may come up several times in one request."""
+    def record_or_replay(self, name: str, value: T, kind: Any = None) -> T:
+        """Return the value to go on with. `kind` is its type, unless that is plain. A name may recur."""
         return value
 
     def done(self, record: Record) -> None:

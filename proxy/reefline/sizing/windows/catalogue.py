@@ -3,7 +3,11 @@
 import asyncio
 import re
 import sys
+from functools import lru_cache
 from pathlib import Path
+from typing import Any, NamedTuple
+
+from cachetools import LRUCache
 
 from reefline.sizing.windows.window import Reserves, Window
 
@@ -27,13 +31,39 @@ _PATTERNS = [
 _TIMEOUT_S = 30
 
 
+@lru_cache(maxsize=512)
 def listed(model: str) -> Window | None:
     """Look in Reefline's own table. A gateway's prefix, as in `anthropic/` or `us.anthropic.`, makes no difference."""
     return next((window for pattern, window in _PATTERNS if pattern.search(model.lower())), None)
 
 
-async def priced(base: str, model: str) -> Window | None:
-    """Look in genai-prices. It takes 75 MB once imported, so a short-lived process reads it."""
+class Listing(NamedTuple):
+    window: Window | None = None
+    priced: bool = False
+
+
+class PriceList:
+    """Looks in genai-prices. It takes 75 MB once imported, so a short-lived process reads it, once for each model."""
+
+    def __init__(self) -> None:
+        self._answers = LRUCache[tuple[str, str], asyncio.Task[Listing]](512)
+        self._one_at_a_time = asyncio.Lock()
+
+    def look_up(self, base: str, model: str) -> asyncio.Future[Listing]:
+        if (base, model) not in self._answers:
+            self._answers[base, model] = asyncio.create_task(self._read(base, model))
+        return asyncio.shield(self._answers[base, model])
+
+    def tasks(self) -> list[asyncio.Task[Any]]:
+        return list(self._answers.values())
+
+    async def _read(self, base: str, model: str) -> Listing:
+        async with self._one_at_a_time:
+            size, _, priced = (await _run_lookup(base, model)).strip().partition(b" ")
+        return Listing(Window(int(size), "catalogue") if size.isdigit() else None, priced == b"True")
+
+
+async def _run_lookup(base: str, model: str) -> bytes:
     script = Path(__file__).with_name("genai_lookup.py")
     pipe, quiet = asyncio.subprocess.PIPE, asyncio.subprocess.DEVNULL
     try:
@@ -41,14 +71,14 @@ async def priced(base: str, model: str) -> Window | None:
             sys.executable, "-P", script, stdin=pipe, stdout=pipe, stderr=quiet
         )
     except OSError:
-        return None
+        return b""
     try:
         async with asyncio.timeout(_TIMEOUT_S):
             answer, _ = await child.communicate(f"{base}\n{model}".encode(errors="replace"))
     except TimeoutError:
-        return None
+        return b""
     finally:
         if child.returncode is None:
             child.kill()
             await child.wait()
-    return Window(int(answer), "catalogue") if answer.strip().isdigit() else None
+    return answer

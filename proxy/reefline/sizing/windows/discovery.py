@@ -1,18 +1,20 @@
 """Asks a route's own upstream for a model's window: the size that it is loaded with, not the trained one."""
 
+import ipaddress
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any, NamedTuple
 from urllib.parse import quote, urlsplit
 
 import aiohttp
 
 from reefline.settings.model import Settings
-from reefline.sizing.windows.window import Reserves, Window
+from reefline.sizing.windows.window import Reserves, Window, WindowQuery
 from reefline.transport import network
 from reefline.transport.routes import PROVIDERS, Route
+from reefline.wire.json_spans import dumps
 
-CREDENTIALS = ("authorization", "x-api-key", "api-key", "x-goog-api-key", "anthropic-version", "anthropic-beta")
+FAILURES = (aiohttp.ClientError, TimeoutError, ValueError, RecursionError)
 _TIMEOUT = aiohttp.ClientTimeout(total=10)
 _LARGEST_ANSWER = 16 << 20
 
@@ -24,7 +26,7 @@ _ENTRY_FIELDS: tuple[tuple[str, Reserves, tuple[str, ...]], ...] = (
     ("gemini", "none", ("inputTokenLimit",)),
     ("openrouter", "all", ("top_provider.context_length",)),
     ("models", "none", ("capabilities.limits.max_prompt_tokens",)),
-    ("models", "some", ("context_length", "context_window")),
+    ("models", "some", ("context_length", "context_window", "max_context_length")),
 )
 
 
@@ -71,7 +73,9 @@ def _ollama(answer: Any, model: str) -> Window | None:
         return None
     names = (model.lower(), f"{model.lower()}:latest")
     loaded = [entry for entry in answer["models"] if str(_at(entry, "name") or _at(entry, "model")).lower() in names]
-    return Window(_smallest(*(_at(entry, "context_length") for entry in loaded)), "upstream:ollama", sure=True)
+    return Window(
+        _smallest(*(_at(entry, "context_length") for entry in loaded)), "upstream:ollama", sure=True, truncates=True
+    )
 
 
 def _lm_studio(answer: Any, model: str) -> Window | None:
@@ -82,7 +86,7 @@ def _lm_studio(answer: Any, model: str) -> Window | None:
         for instance in _list(entry, "loaded_instances")
         if model in (_at(instance, "id"), _at(entry, "key"))
     ]
-    return Window(_smallest(*sizes), "upstream:lmstudio", sure=True) if entries else None
+    return Window(_smallest(*sizes), "upstream:lmstudio", sure=True, truncates=True) if entries else None
 
 
 class Probe(NamedTuple):
@@ -106,12 +110,22 @@ _HOSTED = {
 }
 
 
-def probes_for(route: Route, model: str, headers: Mapping[str, str], user_set: bool) -> list[Probe]:
+def is_nearby(route: Route) -> bool:
+    """Whether the upstream is on this machine or its own network, as far as its address shows."""
+    host = urlsplit(route.base).hostname or ""
+    try:
+        return not ipaddress.ip_address(host).is_global
+    except ValueError:
+        return "." not in host or host.endswith((".local", ".internal", ".lan"))
+
+
+def probes_for(query: WindowQuery, user_set: bool) -> list[Probe]:
     """What is worth asking, in order. A window that the user set stands, unless Ollama would silently cut below it."""
+    route, model, headers = query.route, query.model, query.headers
     hosted = _HOSTED.get(urlsplit(route.base).hostname)
     if user_set:
         like_ollama = ":11434" in route.base or ":" in model or "ollama" in f"{route}{headers.get('authorization')}"
-        return [OLLAMA] if like_ollama and hosted is None else []
+        return [OLLAMA] if hosted is None and (like_ollama or is_nearby(route)) else []
     if hosted is not None:
         return hosted
     probes = [LISTING, OLLAMA, LLAMA_CPP, LM_STUDIO]
@@ -122,39 +136,55 @@ def probes_for(route: Route, model: str, headers: Mapping[str, str], user_set: b
     return probes
 
 
-class Discovery(NamedTuple):
-    settings: Settings
-    session: aiohttp.ClientSession
+class Discovery:
+    def __init__(self, settings: Settings, session: aiohttp.ClientSession) -> None:
+        self.settings, self._session = settings, session
+        self._down: set[Route] = set()
 
-    async def ask(
-        self, route: Route, model: str, headers: Mapping[str, str], probes: list[Probe]
-    ) -> tuple[Probe, Window] | None:
+    async def ask(self, query: WindowQuery, probes: list[Probe]) -> tuple[Probe, Window] | None:
         """The first probe that the server answers, and its answer."""
+        route = query.route
+        self._down.discard(route)
         for probe in probes:
-            path = probe.path.format(model=quote(model, safe="", errors="replace"))
+            path = probe.path.format(model=quote(query.model, safe="", errors="replace"))
             try:
-                answer = await self._get(route.url(path) if probe.in_api else route.root + path, headers)
-            except (aiohttp.ClientConnectorError, TimeoutError):
+                answer = await self.fetch(route.url(path) if probe.in_api else route.root + path, query)
+            except aiohttp.ClientConnectorError:
+                self._down.add(route)
                 break
-            except (aiohttp.ClientError, ValueError, RecursionError):
+            except TimeoutError:
+                break
+            except FAILURES:
                 continue
-            if window := probe.read(answer, model):
+            if window := probe.read(answer, query.model):
                 return probe, window
         return None
 
-    async def _get(self, url: str, headers: Mapping[str, str]) -> Any:
-        async with self.session.get(
+    def reached(self, route: Route) -> bool:
+        """Whether the upstream was there when it was last asked."""
+        return route not in self._down
+
+    async def fetch(
+        self, url: str, query: WindowQuery, body: Any = None, timeout: aiohttp.ClientTimeout = _TIMEOUT
+    ) -> Any:
+        """The JSON of a GET, or of a POST if there is a body. Raises one of `FAILURES`."""
+        headers = query.probe_headers() | {"accept": "application/json", "accept-encoding": "gzip"}
+        async with self._session.request(
+            "POST" if body else "GET",
             url,
-            headers={**headers, "accept": "application/json", "accept-encoding": "gzip"},
+            headers=headers | ({"content-type": "application/json"} if body else {}),
+            data=dumps(body) if body else None,
             proxy=network.proxy_for(url),
             ssl=network.tls(self.settings),
             allow_redirects=False,
             auto_decompress=True,
-            timeout=_TIMEOUT,
+            timeout=timeout,
         ) as response:
-            body = bytearray()
+            answer = bytearray()
             async for chunk in response.content.iter_any():
-                body += chunk
-                if len(body) > _LARGEST_ANSWER:
+                answer += chunk
+                if len(answer) > _LARGEST_ANSWER:
                     return None
-            return json.loads(body) if response.status == 200 else None
+            if response.status == 503:  # llama.cpp, while it loads
+                self._down.add(query.route)
+            return json.loads(answer) if response.status == 200 else None

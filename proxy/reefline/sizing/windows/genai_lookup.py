@@ -1,21 +1,21 @@
-"""A script: reads an upstream's URL and a model's name, a line each, and prints the window that genai-prices lists."""
+"""A script. It reads an upstream's URL and a model's name, and prints its window and whether it has a price."""
 
 import sys
 from contextlib import suppress
+from datetime import UTC, datetime
 
 
 def main() -> None:
     from genai_prices.data_snapshot import get_snapshot
 
     base, _, model = sys.stdin.buffer.read().decode().partition("\n")
-    for name, url in (
-        (model, base),
-        (model.rpartition("/")[2], None),
-    ):  # as this provider serves it, then as its maker does
+    found = []
+    # As this provider serves it, then as its maker does.
+    for name, url in ((model, base), (model.rpartition("/")[2], None)):
         with suppress(LookupError):
-            if size := get_snapshot().find_provider_model(name, None, None, url)[1].context_window:
-                print(size)
-                return
+            found.append(get_snapshot().find_provider_model(name, None, None, url)[1])
+    priced = any(getattr(each.get_prices(datetime.now(UTC)), "input_mtok", None) for each in found)
+    print(next((each.context_window for each in found if each.context_window), None), priced)
 
 
 if __name__ == "__main__":

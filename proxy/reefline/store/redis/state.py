@@ -86,10 +86,10 @@ class RedisState:
         found = [
             PlanBinding(int(depth), bytes.fromhex(key), int(generation), plan) for depth, generation, key, plan in rows
         ]
-        return sorted(found, key=lambda claim: (claim.depth, claim.generation), reverse=True)
+        return sorted(found, key=lambda claim: (claim.depth, claim.revision), reverse=True)
 
     async def bind(self, family: str, claim: PlanBinding) -> str:
-        place = f"{claim.depth} {claim.generation} {claim.key.hex()} "
+        place = f"{claim.depth} {claim.revision} {claim.key.hex()} "
         return unpack(await self._link.script(_CLAIM, family, claim.depth, place, claim.plan, time.time()))
 
     async def missing(self, ids: Sequence[str]) -> list[str]:

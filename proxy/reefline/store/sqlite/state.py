@@ -61,7 +61,7 @@ class SqliteState:
 
     async def bind(self, family: str, claim: PlanBinding) -> str:
         def add(db: Connection) -> str:
-            place = family, claim.depth, claim.generation, claim.key
+            place = family, claim.depth, claim.revision, claim.key
             db.execute("INSERT OR IGNORE INTO claims VALUES (?, ?, ?, ?, ?)", (*place, claim.plan))
             sql = "SELECT plan FROM claims WHERE (family, depth, generation, key) = (?, ?, ?, ?)"
             plan: str = db.execute(sql, place).fetchone()[0]
@@ -93,7 +93,7 @@ class SqliteState:
             db.execute("INSERT OR IGNORE INTO plan_data VALUES (?, ?, ?)", (id, json.dumps(list(cites)), data))
             db.execute("INSERT OR REPLACE INTO plans VALUES (?, ?)", (id, now))
 
-        await self._state.write(put, durable=True)
+        await self._state.write(put)  # the binding that follows is durable, and makes all before it so
 
     def _copy(self, original: Archived) -> str | None:
         """Write a chapter out for people to read. Recall reads the database, so the copy may be edited or removed."""

@@ -1,0 +1,51 @@
+"""Runs the planner beside the event loop."""
+
+import asyncio
+from bisect import bisect
+from collections import Counter
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
+from typing import TYPE_CHECKING, TypeVar
+
+from reefline.wire.body import RequestBody
+
+if TYPE_CHECKING:
+    from reefline_rules.planner import Planner
+
+T = TypeVar("T")
+_LANE_BYTES = (1_500_000, 6_000_000, 24_000_000)
+_BUSY_JOBS = 2
+
+
+class PlannerThreads:
+    """Each class of size has a thread, so that a small relief never waits behind a much larger one."""
+
+    def __init__(self) -> None:
+        self._lanes = [ThreadPoolExecutor(1, "planner") for _ in range(len(_LANE_BYTES) + 1)]
+        self._jobs = Counter[int]()
+
+    @cached_property
+    def _planner(self) -> "Planner":
+        from reefline_rules.planner import Planner  # it is slow to import, and many runs never need it
+
+        return Planner()
+
+    async def run(self, body: RequestBody, job: "Callable[[Planner], T]") -> T:
+        self._jobs[lane := lane_of(body)] += 1
+        try:
+            return await asyncio.get_running_loop().run_in_executor(self._lanes[lane], lambda: job(self._planner))
+        finally:
+            self._jobs[lane] -= 1
+
+    def is_busy(self, body: RequestBody) -> bool:
+        """Work that can be skipped must not queue up before a relief, holding its request in memory."""
+        return self._jobs[lane_of(body)] >= _BUSY_JOBS
+
+    def close(self) -> None:
+        for lane in self._lanes:
+            lane.shutdown(wait=False, cancel_futures=True)
+
+
+def lane_of(body: RequestBody) -> int:
+    return bisect(_LANE_BYTES, body.links[-1].end)
