@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from functools import cache
 
 from msgspec import Struct
 from prometheus_client import CollectorRegistry, Counter, Histogram, Metric, generate_latest
@@ -56,11 +57,12 @@ class Totals(Struct):
 class Metrics:
     def __init__(self) -> None:
         self._registry = registry = CollectorRegistry()
-        self._counters = {name: Counter(f"reefline_{name}", *row, registry=registry) for name, row in COUNTERS.items()}
+        counters = {name: Counter(f"reefline_{name}", *row, registry=registry) for name, row in COUNTERS.items()}
         self._histograms = {
             name: Histogram(f"reefline_{name}_seconds", about, buckets=SECONDS, registry=registry)
             for name, about in HISTOGRAMS.items()
         }
+        self._series = cache(lambda name, labels: counters[name].labels(*labels) if labels else counters[name])
         self._seen: dict[str, dict[str, str]] = {"model": {}, "reason": {}}
 
     def observe(self, record: Record) -> None:
@@ -98,7 +100,8 @@ class Metrics:
         shared = "PROMETHEUS_MULTIPROC_DIR" in os.environ
         for metric in (MultiProcessCollector(None) if shared else self._registry).collect():  # type: ignore[no-untyped-call]
             metric.samples = [sample for sample in metric.samples if not sample.name.endswith("_created")]
-            yield metric
+            if metric.name.startswith("reefline_"):  # a program that embeds Reefline may share the folder
+                yield metric
 
     def totals(self) -> Totals:
         samples = [sample for metric in self.collect() for sample in metric.samples]
@@ -124,7 +127,7 @@ class Metrics:
 
     def _add(self, name: str, amount: int, *labels: str) -> None:
         if amount > 0:
-            (self._counters[name].labels(*labels) if labels else self._counters[name]).inc(amount)
+            self._series(name, labels).inc(amount)
 
     def _label(self, name: str, value: str) -> str:
         """Clients choose model names, so only the first few get a series of their own."""
