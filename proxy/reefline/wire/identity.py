@@ -45,10 +45,6 @@ def parse_message(dialect: Dialect, parsed: Json) -> ParsedMessage:
     return ParsedMessage(Message(role, tuple(blocks)), _identity(role, split), restarts, media)
 
 
-def read_message(dialect: Dialect, parsed: Json) -> tuple[Message, bytes, bool]:
-    return parse_message(dialect, parsed)[:3]
-
-
 def _identity(role: Role, split: Iterable[Slot]) -> bytes:
     """What a message says, whatever its spelling, cache marks and thinking, all of which clients change.
 

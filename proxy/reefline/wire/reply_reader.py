@@ -147,5 +147,5 @@ def _may_refuse(first: bytes | bytearray) -> bool:
 
 def _may_become_refusal(start: bytearray) -> bool:
     """Some gateways send spaces to keep the line open, and then an error or an empty answer under their 200."""
-    unfinished = len(start) < _LONGEST_EMPTY_REPLY and start.startswith(b"{") and not start.endswith(b"}")
-    return len(start) < 16 or unfinished or _may_refuse(start) or bool(_ERROR.search(start))
+    is_open = len(start) < _LONGEST_EMPTY_REPLY and start.startswith(b"{") and start.count(b"{") > start.count(b"}")
+    return len(start) < 16 or is_open or _may_refuse(start) or bool(_ERROR.search(start))

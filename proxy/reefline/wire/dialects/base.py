@@ -18,8 +18,7 @@ from multidict import CIMultiDict
 from reefline.formats.record import Usage
 from reefline.wire.dialects import slots
 from reefline.wire.dialects.slots import CACHE_MARKS as CACHE_MARKS
-from reefline.wire.dialects.slots import Slot
-from reefline.wire.dialects.slots import opaque as opaque
+from reefline.wire.dialects.slots import Slot, opaque
 from reefline.wire.edits import Body, RequestEdits, value_at
 from reefline.wire.json_spans import Json
 from reefline_rules.conversation import Block, Kind, Role
@@ -69,10 +68,6 @@ class Dialect(ABC):
     @property
     def seam(self) -> str:
         return self.note_placement
-
-    @property
-    def server_history_fields(self) -> list[str]:
-        return [held.field for held in self.server_histories]
 
     def server_history(self, body: Body) -> ServerHistory | None:
         return next((held for held in self.server_histories if value_at(body, held.field)), None)

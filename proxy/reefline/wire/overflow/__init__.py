@@ -19,8 +19,6 @@ class Overflow(NamedTuple):
     """Without the reserved output. None if the server gave no count, or only a lower bound."""
     output_tokens: int | None = None
     """Set if the server counted the reserved output against the window."""
-    bytes: bool = False
-    """The limit is on bytes, characters, images or messages, and says nothing of the window."""
     message: str = ""
     max_bytes: int | None = None
     about: About = "tokens"
@@ -64,12 +62,12 @@ def _with_figures(refusal: Overflow, error: ErrorTexts) -> Overflow | None:
             window, most = figures.of_output(text)
             return refusal._replace(window=window, max_output=most)
         case "images":
-            most = figures.of_items(text, "image|图|画像")
-            return None if most == 0 else refusal._replace(bytes=True, max_images=most)  # 0: the model takes none
+            most = figures.of_items(text, "image|data-uri|图|画像")
+            return None if most == 0 else refusal._replace(max_images=most)  # 0: the model takes none
         case "messages":
-            return refusal._replace(bytes=True, max_messages=figures.of_items(text) or None)
+            return refusal._replace(max_messages=figures.of_items(text) or None)
         case "string":
-            return refusal._replace(bytes=True, max_string=figures.of_characters(text))
+            return refusal._replace(max_string=figures.of_characters(text))
         case "bytes":
-            return refusal._replace(bytes=True, max_bytes=figures.of_bytes(text))
+            return refusal._replace(max_bytes=figures.of_bytes(text))
     return refusal

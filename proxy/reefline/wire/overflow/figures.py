@@ -22,7 +22,8 @@ _FIGURES = [
         r"{output} > {window} - {part}",
         r"\[\d, ?{window}\]",
         r"n keep" + _LINK + "{skip}",
-        r"(?:exceeds?|than) (?:the )?(?:model'?s? )?maxout" + _LINK + "{window}",
+        r"(?:exceeds?|than) (?:the )?(?:model'?s? )?maxout" + _LINK + "{window}|maxout of {window1} exceeded",
+        r"length {part} \+ {output} is",
         r"{output} (?:tokens? )?(?:reserved )?(?:in|for|from|of) (?:the |your )?(?:completion|output)",
         r"(?<!model's )(?<!model )\bmaxout(?: is too large)?" + _LINK + "{output}",
         r"(?:(?<!max )(?:output|completion|generation|new) (?:tokens?|length)|(?:output|completion) ?[:=(]|generating)"
@@ -79,7 +80,7 @@ def of_output(text: str) -> tuple[int | None, int | None]:
     """The window if that is what the output exceeds, or else the cap on output."""
     if window := re.search(WINDOW + _LINK + r"(\d{3,9})\b", text):
         return int(window[1]) or None, None
-    if bounds := re.search(r"\b[01] ?(?:,|~|-|and|to) ?(\d{3,9})(?!\d) ?(\(exclusive|\))?", text):
+    if bounds := re.search(r"\b[01](?: \(inclusive\))? ?(?:,|~|-|and|to) ?(\d{3,9})(?!\d) ?(\(exclusive|\))?", text):
         return None, max(int(bounds[1]) - bool(bounds[2]), 0) or None
     return None, min((number for number in _numbers(text) if number >= _SMALLEST_WINDOW), default=None)
 
@@ -89,7 +90,7 @@ def of_items(text: str, noun: str = "") -> int | None:
     if not re.search(noun, text) or "pixel" in text:
         return None
     text = re.sub(r"\b(?:one|a single)\b", "1", text)
-    bounds = re.findall(r"> ?(\d{1,9})\b", text) or re.findall(_BOUND, text)
+    bounds = re.findall(r"(?:> ?|image=|\b(?=\d+-message))(\d{1,9})\b", text) or re.findall(_BOUND, text)
     return min(map(int, bounds), default=None)
 
 
@@ -99,7 +100,8 @@ def of_characters(text: str) -> int | None:
 
 def of_bytes(text: str) -> int | None:
     sizes = [int(float(number) * _BYTE_UNITS[unit]) for number, unit in re.findall(_BYTE_COUNT, text)]
-    bare = [] if "char" in text else [int(bound) for bound in re.findall(_BOUND, text) if 5 < len(bound) < 11]
+    bounds = re.findall(r"(?:>|vs\.) ?(\d+)", text) or re.findall(_BOUND, text)
+    bare = [] if "char" in text else [int(bound) for bound in bounds if 5 < len(bound) < 11]
     return min(filter(None, sizes or bare), default=None)
 
 

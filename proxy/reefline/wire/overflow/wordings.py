@@ -26,7 +26,9 @@ _PLAIN = [
     (any_of(pattern), replacement)
     for pattern, replacement in (
         (r"https?://\S+|\\+n|\b(?:invalid_request|BadRequest)\w*|Input(?= should be)", " "),
-        (r"\\+u003([ce])|&([lg])t;", lambda found: "<" if (found[1] or found[2]) in "cl" else ">"),
+        (r"\\+u([0-9a-fA-F]{4})", lambda found: chr(int(found[1], 16))),
+        (r"&([lg])t;", lambda found: "<" if found[1] == "l" else ">"),
+        (r"(?i)\b(?:request|trace)[ _-]?id[ :=]+[\w-]+", " "),
         (r"(?<=\d)[,_](?=\d{3}\b)", ""),
         (r"(?<![\w.-])(\d{1,4})[kK]\b", r"\g<1>000"),
         (r"\b[A-Za-z][\w.]{0,40}-[\w.-]{0,60}\d[\w.-]*", " "),  # model names and ids hold digits that are no figures
@@ -60,11 +62,13 @@ _RATIONED = any_of(
     r"rate.?limit|too many requests|quota|throttl|\b[io]?[tr]p[mdh]\b|(?:per|/)[ -]?(?:min|sec|hour|day|week|month)",
     r"daily|hourly|weekly|monthly|credits?\b|billing|balance|afford|\bbudget (?:has|exceeded)|usage limit|concurren",
     r"(?:have|has|'ve) used|(?:this|current|the) period|(?:organi[sz]ation|account|project|key|team) (?:has )?exceed",
-    r"overloaded|please wait|again (?:later|in \d)|timed? ?out|deadline|unavailable",
-    r"memory|\b(?:v?ram|gpu|oom|cuda)\b|\d ?gi?b\b",
+    r"memory(?! size)|\b(?:v?ram|gpu|oom|cuda)\b|\d ?gi?b\b",
     r"限流|频率|额度|余额|配额|每分钟",
 )
-_NAMED_LIMIT = any_of(WINDOW, r"\btoken count\b.{0,80}\d{4}")
+_PASSING_TROUBLE = any_of(r"overloaded|please wait|again (?:later|in \d)|timed? ?out|deadline|unavailable")
+_NAMED_LIMIT = any_of(
+    WINDOW, r"\b(?:input|prompt) tokens\b\D{0,80}\d{4,9}\D{1,80}\d{4}", r"\btoken count\b.{0,80}\d{4}"
+)
 _NOT_ABOUT_SIZE = frozenset({401, 402, 403, 404, 408, 429, 503, 504, 529})
 # One part of the request is too large, whatever the size of the rest.
 _ONE_FIELD = any_of(
@@ -77,7 +81,10 @@ _ONE_FIELD = any_of(
 _ABOUT_OUTPUT = any_of(
     r"maxout|(?:output|completion|response|reasoning|thinking|budget) (?:tokens?|length|limit|budget)"
 )
-_ABOUT_INPUT = any_of(r"prompt|input|messages|conversation|history|total|in (?:the )?request|\+|got -\d|输入")
+_ABOUT_INPUT = any_of(
+    r"prompt|(?<!malformed )(?<!reformat your )input(?! validation)|messages|conversation|history|total|输入",
+    r"tokens in (?:the )?request|\+|got -\d|maxout of \d+ exceeded",
+)
 # Each row is a set of signs that together mean too many tokens.
 _TOO_MANY_TOKENS = [
     tuple(map(any_of, signs))
@@ -98,19 +105,27 @@ _TOO_MANY_TOKENS = [
         (r"conversation.{0,30} max(?:imum)? length", _EXCESS),
         (r"too many (?:\w+ ){0,2}tokens|tokens? limit (?:\w+ ){0,2}(?:exceeded|reached)|exceed.{0,40} tokens? limit",),
         (r"exceed.{0,30} (?:max|maximum|limit|allowed).{0,30} tokens|tokens.{0,30} exceed.{0,30} (?:max|limit)",),
-        (r"context (?:is )?(?:overflow|full|exceeded)|(?:exceeds?|overflows?|out of) (?:\w+ ){0,2}context\b",),
-        (r"range of (?:input|prompt) length|reduce the length of the|maxout must be at least 1, got -\d",),
-        (r"上下文|输入|提示|消息|对话|prompt|token|长度", r"超[过過出长長限]|[过過太][长長]"),
+        (r"context (?:is )?(?:overflow|full|exceed)|(?:exceeds?|overflows?|out of) (?:\w+ ){0,2}context\b",),
+        (r"(?:not enough|insufficient|no) (?:context (?:space|left)|(?:room|space) (?:\w+ ){0,3}context)",),
+        (r"range of (?:input|prompt) length|reduce the length of the",),
+        (r"maxout must be at least 1, got -\d|maxout of \d+ exceeded",),
+        (
+            r"上下文|输入|提示|消息|对话|prompt|token|长度",
+            r"超[过過出长長限]|[过過太][长長]|(?:小于|不能大于|最多) ?\d{4}",
+        ),
         (r"コンテキスト|入力|プロンプト|トークン", r"超え|超過|長すぎ"),
+        (r"컨텍스트|입력|프롬프트|토큰", r"초과|너무 [길깁]"),
+        (r"контекст|токен|промпт", r"превыш|слишком (?:длин|мног)"),
     )
 ]
 _TOO_MANY_BYTES = any_of(
     r"(?:request|payload|body|entity|content)(?: size| length)?(?: is| was)? too (?:large|big)",
     r"(?:(?:request|payload|body) (?:size|body|length|exceed)|message size).{0,60}(?:exceed|limit|max|large)",
     r"(?:exceed|limit).{0,30} (?:request|payload) (?:body|size)|prompt: expected max length",
-    r"too (?:many|much) (?:\w+ ){0,2}bytes|请求体.{0,10}(?:过大|超)",
+    r"(?:content|input|prompt)(?: length| size)? exceeds? (?:threshold|.{0,40}\d ?(?:[km]i?b|bytes)\b)",
+    r"(?:message|body) (?:larger than|exceeded)|too (?:many|much) (?:\w+ ){0,2}bytes|请求体.{0,10}(?:过大|超)",
 )
-_IN_TOKENS = any_of("token|input limit", WINDOW)
+_IN_TOKENS = any_of("token|input limit|too large for (?:the |this )?model", WINDOW)
 _OTHER_UNIT = any_of(r"\d ?(?:bytes|[kmg]i?b\b|char)")
 
 _MEDIA = r"(?:images?|imgs?|pictures?|photos?|media|documents?|pdfs?|pdf pages|attachments?|files|videos?|frames)"
@@ -121,11 +136,12 @@ _TOO_MANY_MEDIA = any_of(
     rf"\b\d{{1,4}} {_MEDIA}\b[^.]{{0,60}}(?:exceed|limit|max|allowed)",
     rf"\b{_MEDIA} (?:count|limit|number|per (?:request|prompt))",
     r"(?:exceed\w*|max(?:imum)?)(?: \w+){0,3} (?:images|attachments|documents)\b|multiple images",
+    r"limit-mm-per-prompt|max data-uri",
     r"图[片像].{0,6}(?:数量|过多|个数|张数)|\d ?[张个]图|画像.{0,6}(?:数|多すぎ)",
 )
 _TOO_MANY_MESSAGES = any_of(
     r"too many (?:\w+ )?(?:messages|turns)|(?<!reduce the )number of (?:\w+ )?(?:messages|turns)|messages? count",
-    r"(?:at most|maximum of|max(?:imum)?|up to|more than|limit of) \d+ (?:\w+ )?(?:messages|turns)",
+    r"(?:at most|maximum of|max(?:imum)?|up to|more than|limit of) \d+ (?:\w+ )?(?:messages|turns)|\d-message limit",
     r"\b(?:messages|input|contents)\b ?[:;]? ?(?:array|list)\b[^;]{0,30}(?:too long|at most|exceed)",
     r"消息.{0,4}(?:数量|条数)",
 )
@@ -143,16 +159,21 @@ _NOT_A_RESULT = any_of(
 )
 _FOR_LONG_CONTEXT = any_of(r"long[ -]context|\b1m context|supports? only \d+ context|only supports? \d+ context")
 _PLAN = any_of(r"required|not (?:yet )?(?:available|included|enabled)|upgrade|plan|subscription|tier|only")
+_NOT_THE_PLAN = any_of(r"\bbeta\b|per (?:min|hour|day)")  # a shorter request cures neither a header nor a rate
 _OUTPUT_TOO_LARGE = any_of(
-    _EXCESS, r"range|between|[\[(]\d, ?\d{3}|above|<=? ?\d|范围|超|上限|小于|不能大于|max(?:imum)? (?:value|allowed|is)"
+    _EXCESS,
+    r"range|between|less or|[\[(]\d, ?\d{3}|above|<=? ?\d|范围|超|上限|小于|不能大于|max(?:imum)? (?:value|allowed|is)",
 )
-_OUTPUT_OTHERWISE = any_of(r"budget|at least|minimum|below|(?:must|should) be greater|unsupported param|not supported")
+_OUTPUT_OTHERWISE = any_of(
+    r"budget|at least|minimum|below|(?:must|should) be greater|unsupported param|not supported",
+    r"(?:higher|larger|increase|increasing) (?:the )?maxout",
+)
 # An error that has no other words gives no cause.
 _EMPTY_WORDS = any_of(
-    "a|again|an|and|api|argument|arguments|backend|bad|be|body|by|call|center|check|client|code|contains|could|did",
-    "error|errors|exception|fail|failed|failure|formed|from|gateway|h|has|head|hr|html|http|id|improperly|in",
-    "inference|input|internal|invalid|is|it|later|malformed|message|model|nginx|no|none|not|null|occurred|of|or|param",
-    "parameter|parameters|params|please|process|processed|processing|provider|received|rejected|request|response",
+    "a|again|an|and|api|arguments?|backend|bad|be|body|by|call|center|check|client|cloudflare|code|contains|could",
+    "did|error|errors|exception|fail|failed|failure|formed|from|gateway|h|has|head|hr|html|http|id|improperly|in",
+    "inference|input|internal|invalid|is|it|later|malformed|message|nginx|no|none|not|null|occurred|of|openai|or",
+    "parameters?|params?|please|process|processed|processing|provider|received|rejected|request|response",
     "retry|returned|server|service|something|status|the|there|this|title|to|try|unable|unexpected|unknown|upstream",
     "valid|validation|was|went|while|with|wrong|your",
 )
@@ -193,16 +214,18 @@ def depends_on_key(status: int, error: ErrorTexts) -> bool:
 
 
 def _needs_another_plan(text: str) -> bool:
-    """A refusal of the beta header itself is not cured by a shorter request."""
-    return bool(re.search(_FOR_LONG_CONTEXT, text) and re.search(_PLAN, text) and not re.search(r"\bbeta\b", text))
+    return bool(re.search(_FOR_LONG_CONTEXT, text) and re.search(_PLAN, text)) and not re.search(_NOT_THE_PLAN, text)
 
 
 def _is_rationed(status: int, text: str, codes: str) -> bool:
     """A gateway may give any status and code to a refusal, which then counts if its words name the window."""
     if re.search(_RATIONED, text):
         return True
-    names_the_window = re.search(_NAMED_LIMIT, text) and re.search(_EXCESS, text)
-    return not names_the_window and (status in _NOT_ABOUT_SIZE or bool(re.search(_RATIONED, codes)))
+    if re.search(_NAMED_LIMIT, text) and re.search(_EXCESS, text):
+        return False
+    return bool(
+        status in _NOT_ABOUT_SIZE or re.search(_RATIONED, codes) or re.search(_PASSING_TROUBLE, f"{text} {codes}")
+    )
 
 
 def _counted(text: str, place: str) -> About | None:
@@ -220,4 +243,4 @@ def _counted(text: str, place: str) -> About | None:
 
 def _says_nothing(error: ErrorTexts) -> bool:
     text = plain([re.sub(_NAMES, " ", each) for each in (*error.said, *error.codes)])
-    return all(re.fullmatch(_EMPTY_WORDS, word) for word in re.findall(r"(?<!\w)[^\W\d]+(?!\w)", text))
+    return text.isascii() and all(re.fullmatch(_EMPTY_WORDS, word) for word in re.findall(r"\b[a-z]+\b", text))
