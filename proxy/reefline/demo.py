@@ -1,7 +1,7 @@
 """What `reefline demo` plays through a real proxy. Every figure comes from the provider or the journal."""
 
-import secrets
 import time
+import uuid
 from collections import Counter
 from itertools import pairwise
 
@@ -65,6 +65,8 @@ class Shown(Struct):
     recovered: Recovered
     refused: Refused
     cost: Summary
+    conversations: list[Summary]
+    """The long run, the recovered request and the refused one."""
     caveats: list[str]
 
 
@@ -74,49 +76,54 @@ def settings(provider: Provider, state_dir: str) -> Settings:
 
 
 async def play(provider: Provider, server: Server) -> Shown:
+    """The long run is played last, so that the dashboard opens on it."""
     turns, started = coding_session(TURNS, seed=1), time.time()
-    system = f"{SYSTEM} Run {secrets.token_hex(4)}."  # or a kept state folder would hold this conversation's plans
+
+    def agent(dialect: str, turns: list[Turn], url: str = server.url, session: str = "") -> Agent:
+        # The session is named in the system text too, or a kept state folder would already hold its plans.
+        session = session or str(uuid.uuid4())
+        system = f"{SYSTEM}\nWorking directory: /home/you/shop\nSession: {session}"
+        return Agent(dialect, turns, url, system=system, headers={"x-session-id": session})
 
     async def through(agent: Agent) -> tuple[list[Received], list[Record], str]:
         began, provider.requests = time.time(), []
         exchanges = await agent.play()
         await server.pipeline.drain()
-        return (
-            provider.requests,
-            await server.store.journal.newest(Query(since=began), len(exchanges)),
-            exchanges[-1].error,
-        )
+        records = await server.store.journal.newest(Query(since=began), len(exchanges))
+        return provider.requests, records, exchanges[-1].error
 
+    long_run = str(uuid.uuid4())
     async with Provider() as unlimited:
-        await Agent("anthropic", turns, unlimited.url, system=system).play()
-
+        await agent("anthropic", turns, unlimited.url, long_run).play()
+    wall = next(turn for turn, got in enumerate(unlimited.requests, 1) if got.tokens > WINDOW)
     provider.window = WINDOW
-    sent, records, error = await through(Agent("anthropic", turns, server.url, system=system))
+
+    log = "\n".join(
+        f"12:{n // 60:02}:{n % 60:02} WARN pool-{n % 7} waited {n * 37 % 900} ms for a connection" for n in range(2400)
+    )
+    pasted = [*turns[:12], Turn("Let me see.", user=f"Why is this slow?\n{log}")]
+    _, (record,), error = await through(agent("anthropic", pasted).fork(12))
+    refused = Refused(error, record)
+
+    sent, (record,), _ = await through(agent("chat", turns[: wall + 10]).fork(wall + 9))
+    recovered = Recovered(sent[0].refusal, sent[0].tokens, sent[-1].tokens, record.status)
+
+    sent, records, error = await through(agent("anthropic", turns, session=long_run))
     if error:
         raise ReeflineError(f"the demo's agent was refused: {error}")
     session = Session(
         window=WINDOW,
         turns=TURNS,
-        wall=next(turn for turn, got in enumerate(unlimited.requests, 1) if got.tokens > WINDOW),
+        wall=wall,
         answered=sum(record.status == 200 for record in records),
         untouched=sum(got.body == alone.body for got, alone in zip(sent, unlimited.requests, strict=False)),
         largest=max(got.tokens for got in sent),
         cache_breaks=sum(got.cached < before.tokens for before, got in pairwise(sent)),
         reliefs=[_relief(turn, record) for turn, record in enumerate(records, 1) if record.outcome == "relieved"],
     )
+    totals = await report.build(server.store, Query(since=started), "conversation")
     cut = await _cut(server, sent, records)
-
-    resumed = Agent("chat", turns[: session.wall + 10], server.url, system=system).fork(session.wall + 9)
-    sent, (record,), _ = await through(resumed)
-    recovered = Recovered(sent[0].refusal, sent[0].tokens, sent[-1].tokens, record.status)
-
-    log = "\n".join(
-        f"12:{n // 60:02}:{n % 60:02} WARN pool-{n % 7} waited {n * 37 % 900} ms for a connection" for n in range(2400)
-    )
-    pasted = [*turns[:12], Turn("Let me see.", user=f"Why is this slow?\n{log}")]
-    _, (record,), error = await through(Agent("anthropic", pasted, server.url, system=f"{system} ").fork(12))
-    totals = await report.build(server.store, Query(since=started))
-    return Shown(session, cut, recovered, Refused(error, record), totals.total, totals.caveats)
+    return Shown(session, cut, recovered, refused, totals.total, totals.rows, totals.caveats)
 
 
 def _relief(turn: int, record: Record) -> Relief:

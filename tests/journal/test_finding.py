@@ -37,7 +37,7 @@ def one_prompt():
 
 @pytest.fixture
 async def run(proxy, provider):
-    server = await proxy(window=16_000)
+    server = await proxy(window=16_000, prefer="context")
     await Agent("anthropic", one_prompt(), server.url).play()
     server.records = await journal(server)
     assert len(server.records) == len(provider.requests) == REQUESTS
@@ -94,7 +94,9 @@ async def test_the_page_reaches_every_chapter_and_any_line(run, tmp_path):
         await page.value("one('.original pre').scrollTop = 1e9")
         await page.until("(pane => pane.scrollTop + pane.clientHeight > pane.scrollHeight - 2)(one('.sent pre'))")
         await page.click(".sent pre a")
-        await page.text(".original figcaption", "reef:")
+        await page.until("location.hash.includes('cut=reef:')")
+        await page.click("#edits .parts a", "Steps 25-48")
+        await page.text(".original figcaption", "Steps 25-48")
         id = (await page.address())["cut"]
 
         await page.search("tag30x11y")

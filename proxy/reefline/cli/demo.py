@@ -52,11 +52,13 @@ async def _demo(arguments: argparse.Namespace, state_dir: str) -> None:
 
 
 def _sections(shown: demo.Shown) -> list[str]:
-    session, cut, recovered, cost = shown.session, shown.cut, shown.recovered, shown.cost
+    session, cut, recovered = shown.session, shown.cut, shown.recovered
     reliefs = [
         (relief.turn, relief.received, relief.forwarded, ", ".join(f"{n} {why}" for why, n in relief.reasons.items()))
         for relief in session.reliefs
     ]
+    parts = {"The long run": shown.conversations[0], "The overflow": shown.conversations[1], "In all": shown.cost}
+    costs = [(name, dollars(part.cost), part.verdict) for name, part in parts.items()]
     return [
         f"A scripted coding agent works for {session.turns} turns. The proxy is real; the provider is a stand-in\n"
         f"with a window of {session.window:,} tokens. Nothing leaves this machine, and no key is needed.",
@@ -80,8 +82,8 @@ def _sections(shown: demo.Shown) -> list[str]:
             textwrap.fill(text, _WIDTH, initial_indent=f"  {heading:<17}", subsequent_indent=" " * 19)
             for heading, text in facts(shown.refused.record)
         ),
-        "5. What it all cost",
-        _wrapped(f"{cost.verdict} That is {dollars(cost.cost)} against {dollars(cost.cost_without)}."),
+        "5. What it cost",
+        table([("", "cost", "compared"), *costs], right=(1,), indent="  "),
         _wrapped(" ".join([f"Reliefs broke the prompt cache on {session.cache_breaks} turns.", *shown.caveats])),
         "Next: `reefline run claude` (or codex, opencode, gemini), or `reefline serve`.",
     ]

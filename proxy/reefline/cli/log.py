@@ -117,7 +117,7 @@ def _outcome(record: Record) -> str:
     parts = [
         ("would be " if would_be else "") + record.outcome + (f" ({record.reason})" if record.reason else ""),
         record.outcome in ("relieved", "declined") and record.trigger and f"trigger {explain.trigger(record)}",
-        record.outcome != "refused" and explain.error(record),
+        record.outcome != "refused" and not explain.is_turned_away(record) and explain.error(record),
         record.client_compacted and "the client compacted",
         record.output_lowered_to and f"output limit lowered to {record.output_lowered_to:,}",
         record.truncated and "truncated by the server",

@@ -33,6 +33,8 @@ _ERRORS = {
     529: "the provider is overloaded",
 }
 _TURNED_AWAY = ("over-limit", "websocket", "no-upstream", "bad-path", "bad-upload")
+_TOO_MUCH = {"images": "more images or documents", "messages": "more messages", "string": "a longer single text"}
+_ASKED_FOR = {"usage": "the server's token count", "no-truncation": "a refusal in place of silent truncation"}
 _TRIGGERS = {
     "window": "a share of the window",
     "setting": "from the trigger setting",
@@ -43,7 +45,7 @@ _TRIGGERS = {
 
 def outcome(record: Record) -> str:
     """What Reefline did with the request."""
-    if _is_turned_away(record):
+    if is_turned_away(record):
         return "not forwarded"
     if record.shadow and record.outcome in (*SHORTENED, "refused") and not is_held(record):
         return f"forwarded as it came, in shadow mode; it would have been {_OUTCOMES[record.outcome]}"
@@ -54,7 +56,7 @@ def error(record: Record) -> str:
     """Why the client got no good reply, or nothing if it did."""
     if not (is_error(record) or was_refused(record)):
         return ""
-    if _is_turned_away(record) or (was_refused(record) and not record.shadow):
+    if is_turned_away(record) or (was_refused(record) and not record.shadow):
         return cause(record)
     if was_refused(record):
         return "The provider refused it as too long"
@@ -65,14 +67,14 @@ def error(record: Record) -> str:
 def cause(record: Record) -> str:
     """Why a request was refused: one sentence, without its full stop, that names at most one limit."""
     detail = record.reason.partition(":")[2].strip()
-    if _is_turned_away(record):
+    if is_turned_away(record):
         return f"Reefline turned the request away: {detail}"
     if is_held(record):
         return "The provider found the conversation too long, and it holds the history, so Reefline cannot shorten it"
     if detail == "bytes":
         return f"After every cut the request has {record.bytes_out:,} bytes, which is more than the provider takes"
-    if detail == "images":
-        return "After every cut the request has more images or documents than the provider takes"
+    if detail in _TOO_MUCH:
+        return f"After every cut the request has {_TOO_MUCH[detail]} than the provider takes"
     size = f"After every cut the request has {record.tokens_out:,} tokens"
     if not (record.usable and record.window and record.usable < record.tokens_out):
         return f"{size}, which the provider still refuses as too long"
@@ -101,7 +103,7 @@ def events(record: Record) -> list[tuple[str, str]]:
 def facts(record: Record) -> list[tuple[str, str]]:
     """The request's sizes, as headings and their text. A refusal's open with its cause."""
     received = ("Received", f"{record.tokens_in:,} tokens, {record.bytes_in:,} bytes")
-    if _is_turned_away(record) or (record.outcome == "refused" and is_held(record)):
+    if is_turned_away(record) or (record.outcome == "refused" and is_held(record)):
         lines = [("Cause", cause(record)), ("Received", f"{record.bytes_in:,} bytes")]
     elif record.outcome == "refused":
         lines = [("Cause", cause(record)), received]
@@ -109,6 +111,8 @@ def facts(record: Record) -> list[tuple[str, str]]:
         sent = f"{record.tokens_out:,} tokens" + ("" if record.shadow else f", {record.bytes_out:,} bytes")
         window = _window(record, "", ",") if record.window else "unknown"
         lines = [("Window", window), received, ("After cuts" if record.shadow else "Forwarded", sent)]
+    if record.outcome != "refused":
+        lines.append(("Asked for", ", and ".join(_ASKED_FOR.get(name, name) for name in record.asked_for)))
     if diagnosis := record.diagnosis:
         sizes = {label: size for name, label in SHARES.items() if (size := getattr(diagnosis, name))}
         whole = sum(sizes.values())
@@ -124,6 +128,6 @@ def _window(record: Record, before: str, joint: str) -> str:
     return f"{before}{record.window:,} tokens ({record.window_source}){reserved}"
 
 
-def _is_turned_away(record: Record) -> bool:
+def is_turned_away(record: Record) -> bool:
     """Whether Reefline answered with an error of its own, without reading the history."""
     return record.status >= 400 and record.reason.partition(": ")[0] in _TURNED_AWAY and ": " in record.reason

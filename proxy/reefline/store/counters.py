@@ -99,7 +99,7 @@ def count(tally: defaultdict[str, int], record: Record, previous: Previous) -> N
         tally["errors"] += 1
     if record.outcome == "untouched" and record.trigger is None:
         tally["no_trigger"] += 1
-    if record.overflows and not was_refused(record):
+    if record.overflows and was_served(record):
         tally["recovered"] += 1
     if record.cache_miss:
         tally[f"miss:{record.cache_miss}"] += 1
@@ -137,7 +137,7 @@ def _count_sizes(tally: defaultdict[str, int], record: Record, previous: Previou
     compacted = modelled and before > 0 and baseline.compactions(record.tokens_in) > baseline.compactions(before)
     if compacted:
         tally["compactions"] += 1
-    if modelled and (record.overflows or baseline.refuses(record.tokens_in)):
+    if modelled and (record.reason == "overflow" or baseline.refuses(record.tokens_in)):
         tally["beyond_window"] += 1
     if usage := record.usage:
         tally["metered"] += 1
