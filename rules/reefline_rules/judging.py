@@ -1,48 +1,107 @@
-"""The results that a judge may rank, and the evidence for each."""
+"""What a judge is asked: the passages near a plan's margin, the evidence for each, and what counts as using one."""
 
-import hashlib
-from collections.abc import Mapping
+import math
+from collections.abc import Container, Mapping
+from dataclasses import dataclass
 
+from reefline_rules.analysis import passages
+from reefline_rules.analysis.tools import call_texts
 from reefline_rules.analysis.transcript import PlacedBlock, Transcript
-from reefline_rules.conversation import Kind
-from reefline_rules.ladder.facts import find_facts
-from reefline_rules.ladder.pins import can_excerpt, find_pins
-from reefline_rules.plan import Candidate, Options
+from reefline_rules.conversation import Block, Kind, Message
+from reefline_rules.ladder.climb import Ladder
+from reefline_rules.plan import Budget, Options
+from reefline_rules.ranking.runs import Leans, Run, RunKey
 
-_REACH = 1_000_000  # tokens; a judge's time is wasted on results further back
-_PART = 4000  # characters of each part; the judge redacts these and then cuts them to its own size
-_LATER_BLOCKS = 6
+_PART = 2000  # characters of each part of the evidence; the judge redacts these and then cuts them to its own size
+_SURROUNDINGS = 400
+_LATEST_STEPS = 4
+_MOST_LEAN = 20.0
 
 
-def candidates(transcript: Transcript, options: Options, limit: int) -> list[Candidate]:
-    horizon = transcript.horizon(_REACH)
-    settled = find_pins(transcript, options).results.keys() | find_facts(transcript, len(transcript.steps)).keys()
-    open_ones = [e for e in transcript.results if e.step >= horizon and e not in settled and can_excerpt(e)]
+@dataclass(frozen=True, slots=True)
+class Question:
+    """Will the agent use this run of passages? Nothing here is redacted or sized for a model yet."""
+
+    key: RunKey
+    chance: float
+    """The rules' own answer."""
+    marks: frozenset[int]
+    """The keys of its lines and names. The model uses it by writing one of them."""
+    task: str
+    latest: str
+    """What the model said and did last."""
+    call: str
+    passage: str
+    before: str = ""
+    after: str = ""
+    """The text around the passage. It is never sent: it lets redaction see a secret that crosses the passage's edge."""
+
+
+def questions(
+    transcript: Transcript, budget: Budget, options: Options, leans: Leans, known: Container[RunKey], limit: int
+) -> list[Question]:
+    """About the runs, other than the `known` ones, where an answer could do most for a relief now. The best is first."""
+    ladder = Ladder(transcript, budget, options, None)
+    ladder.climb(leans)
+    runs = ladder.ranking.runs(10_000) if ladder.ranking else []
     request = transcript.request()
-    task = _ends(request.block.text) if request else ""
-    return [
-        Candidate(
-            _key(entry, request),
-            entry.at,
-            entry.block.tokens,
-            task,
-            f"{entry.call.tool} {_ends(entry.call_block.block.text) if entry.call_block else ''}",
-            _ends(entry.block.text[: entry.info.end]),
-            _after(transcript, entry),
-        )
-        for entry in sorted(open_ones, key=lambda entry: -entry.block.tokens)[:limit]
-    ]
+    task, latest = _ends(request.block.text) if request else "", _latest(transcript)
+    found: dict[RunKey, Question] = {}
+    for run in runs:
+        if run.key not in known and run.key not in found and len(found) < limit:
+            found[run.key] = _question(transcript, run, task, latest)
+    return list(found.values())
 
 
-def verdicts_by_entry(transcript: Transcript, verdicts: Mapping[str, float]) -> dict[PlacedBlock, float]:
-    request = transcript.request()
-    keys = ((entry, _key(entry, request)) for entry in transcript.results if verdicts)
-    return {entry: verdicts[key] for entry, key in keys if key in verdicts}
+def marks_written(message: Message) -> set[int]:
+    """The keys of the lines and names that the model wrote in one of its messages."""
+    marks = set[int]()
+    for block in message.blocks:
+        if block.kind is Kind.CALL:
+            marks |= _marks("\n".join(call_texts(block)))
+        elif block.kind is Kind.PROSE:
+            marks |= _marks(block.text)
+    return marks
 
 
-def _key(entry: PlacedBlock, request: PlacedBlock | None) -> str:
-    task = request.info.digest if request else b""
-    return hashlib.sha256(entry.info.digest + entry.call.signature + task).hexdigest()[:32]
+def _marks(text: str) -> frozenset[int]:
+    return passages.read(Block(Kind.RESULT, text), len(text)).lines
+
+
+def verdicts_for(transcript: Transcript, leans: Leans) -> dict[str, float]:
+    """The leans by `message.block.run`. That form suits JSON, and still fits a history that a tape has redacted."""
+    places = {entry.info.digest: entry.at for entry in transcript.entries}
+    return {
+        f"{at.message}.{at.block}.{number}": round(lean, 3)
+        for (digest, number), lean in leans.items()
+        if (at := places.get(digest))
+    }
+
+
+def verdicts_by_entry(transcript: Transcript, verdicts: Mapping[str, float]) -> Leans:
+    """The reverse of `verdicts_for`. A verdict that names no run of this history is passed over."""
+    digests = {f"{e.at.message}.{e.at.block}": e.info.digest for e in (transcript.entries if verdicts else ())}
+    leans = {}
+    for name, lean in verdicts.items():
+        place, _, number = name.rpartition(".")
+        if place in digests and number.isdecimal() and math.isfinite(lean):
+            leans[digests[place], int(number)] = min(max(lean, -_MOST_LEAN), _MOST_LEAN)
+    return leans
+
+
+def _question(transcript: Transcript, run: Run, task: str, latest: str) -> Question:
+    entry, text = run.entry, transcript.text(run.entry)
+    return Question(
+        run.key,
+        run.chance,
+        _marks(text[run.start : run.end]),
+        task,
+        latest,
+        "(the agent's own words)" if entry.block.kind is Kind.PROSE else _deed(entry.call_block or entry),
+        text[run.start : run.end],
+        text[max(0, run.start - _SURROUNDINGS) : run.start],
+        text[run.end : run.end + _SURROUNDINGS],
+    )
 
 
 def _ends(text: str) -> str:
@@ -53,13 +112,13 @@ def _ends(text: str) -> str:
     return f"{head[0] if head[1:] else ''}\n[...]\n{tail[1] if tail[1:] else ''}"
 
 
-def _after(transcript: Transcript, entry: PlacedBlock) -> str:
-    """What the model said and did just after this result, and most lately."""
-    later = transcript.steps[entry.step + 1 :]
-    steps = later if len(later) <= _LATER_BLOCKS else later[: _LATER_BLOCKS // 2] + later[-_LATER_BLOCKS // 2 :]
-    acts = (e for step in steps for e in step.entries if e.block.kind in (Kind.PROSE, Kind.CALL))
+def _latest(transcript: Transcript) -> str:
+    """The newest first, since the evidence is cut mostly from its end."""
+    entries = [entry for step in transcript.steps[-_LATEST_STEPS:] for entry in step.entries]
+    acts = (entry for entry in reversed(entries) if entry.block.kind in (Kind.PROSE, Kind.CALL))
     return _ends("\n".join(_ends(e.block.text) if e.block.kind is Kind.PROSE else _deed(e) for e in acts))
 
 
 def _deed(entry: PlacedBlock) -> str:
-    return f"{entry.call.tool} {' '.join(entry.call.paths) or _ends(entry.block.text)}"
+    arguments = _ends(entry.block.text) if entry.block.kind is Kind.CALL else ""
+    return f"{entry.call.tool} {' '.join(entry.call.paths) or arguments}"

@@ -1,7 +1,7 @@
 """What the rest of Reefline sees of the judge. The machinery behind it is imported only when there is a judge."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
@@ -9,14 +9,13 @@ from msgspec import Struct
 from reefline.formats.record import Consultation
 from reefline.judge import runtimes
 from reefline.judge.local.sharing import LayaAddress
-from reefline.judge.record import Records, Standing
+from reefline.judge.record import Standing
 from reefline.judge.situation import Situation
 from reefline.settings.model import Settings
 from reefline.store.base import Store
-from reefline_rules.plan import Candidate
 
 if TYPE_CHECKING:
-    from reefline.judge.asker import Asker
+    from reefline.judge.advisor import Advisor
     from reefline.judge.sources import Source
 
 
@@ -53,15 +52,16 @@ class Judge:
     ) -> None:
         self._tasks: list[asyncio.Task[None]] = []
         self._closed = False
-        self._asker: Asker | None = None
+        self._advisor: Advisor | None = None
         runtime = runtimes.for_judge(settings.judge)
         self.enabled = bool(runtime) or settings.judge not in ("auto", "off")
         if self.enabled:
-            from reefline.judge import asker, supervisor
+            from reefline.judge import advisor, asker, supervisor
 
             source = _source(settings, store, runtime, laya)
-            self._asker = asker.Asker(supervisor.Supervisor(source, quiet, progress), settings.judge_deadline)
-            self._records = Records(source.record_name, None if rehearsal else store)
+            self._supervisor = supervisor.Supervisor(source, quiet, progress)
+            self._asker = asker.Asker(self._supervisor, settings.judge_deadline)
+            self._advisor = advisor.Advisor(self._asker, source.record_name, None if rehearsal else store)
             self._about = source.name
         else:
             self._about = "off; the rules work alone" if settings.judge == "off" else runtimes.why_none()
@@ -69,60 +69,56 @@ class Judge:
 
     async def start(self) -> None:
         """Returns at once. Loading goes on in the background."""
-        if self._asker and not self._tasks and not self._closed:
-            self._tasks = [asyncio.create_task(job) for job in (self._asker.work_ahead(), self._asker.supervisor.run())]
+        if self.enabled and not self._tasks and not self._closed:
+            self._tasks = [asyncio.create_task(job) for job in (self._asker.work_ahead(), self._supervisor.run())]
 
     async def close(self) -> None:
         self._closed = True
-        if self._asker:
-            self._asker.supervisor.stop()
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
+        if self._advisor:
+            self._supervisor.stop()
+            for task in self._tasks:
+                task.cancel()
+            await asyncio.gather(*self._tasks, return_exceptions=True)
+            await self._advisor.records.save()
 
     async def wait_until_ready(self) -> JudgeStatus:
         """Wait, with no deadline, until the judge has loaded or failed."""
         await self.start()
-        if self._asker:
-            await self._asker.supervisor.started.wait()
+        if self.enabled:
+            await self._supervisor.started.wait()
         return self.status()
 
     def status(self) -> JudgeStatus:
-        if not self._asker:
+        if not self.enabled:
             return JudgeStatus("off", "off", self._about)
-        supervisor = self._asker.supervisor
+        supervisor = self._supervisor
         detail = self._about + (f": {supervisor.detail}" if supervisor.detail else "")
         return JudgeStatus(supervisor.source.kind, supervisor.state, detail, supervisor.latency_ms)
 
-    def ask_ahead(self, candidates: Sequence[Candidate]) -> None:
-        """Have these answered in the background, so that a relief finds the answers ready."""
-        if self._asker:
-            self._asker.ask_ahead(candidates)
+    async def advise(self, situation: Situation) -> tuple[dict[str, float], Consultation]:
+        """The verdicts for `Planner.relieve`, with the judge's weight applied, and what to journal.
 
-    async def consult(self, candidates: Sequence[Candidate]) -> tuple[dict[str, float], Consultation]:
-        """The probability of keep by `Candidate.key`, for the clear answers that there are by the deadline."""
-        if not self._asker:
+        It waits for answers only if the judge is trusted with this model, and then no longer than the deadline.
+        """
+        if not self._advisor:
             return {}, Consultation("off")
         await self.start()
-        return await self._asker.consult(candidates)
-
-    async def advise(self, situation: Situation) -> tuple[dict[str, float], Consultation]:
-        """The verdicts for `Planner.relieve`, with the judge's weight applied, and what to journal."""
-        return await self.consult(await situation.run(lambda p: p.candidates(situation.messages, situation.options)))
+        return await self._advisor.advise(situation)
 
     async def observe(self, situation: Situation) -> None:
-        """Call this after each reply."""
-        if situation.size > situation.trigger * 0.6:
-            self.ask_ahead(await situation.run(lambda p: p.candidates(situation.messages, situation.options)))
+        """After a reply: score earlier answers by what the model has done since, and ask ahead of the next relief."""
+        if self._advisor:
+            await self.start()
+            await self._advisor.observe(situation)
 
     async def drain(self) -> None:
         """Wait until the questions that were asked in the background are answered, or can't be."""
-        if self._asker:
+        if self._tasks:
             await self._asker.drain()
 
     async def standings(self) -> list[Standing]:
         """This judge's record with each model."""
-        return await self._records.standings() if self._asker else []
+        return await self._advisor.records.standings() if self._advisor else []
 
 
 def _source(settings: Settings, store: Store, runtime: str | None, laya: LayaAddress | None) -> "Source":

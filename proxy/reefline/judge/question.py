@@ -1,49 +1,66 @@
 """The one question that the judge is asked, and the evidence that goes with it."""
 
+from functools import lru_cache
+from os.path import commonprefix
+
 from reefline._util.redact import redact
-from reefline_rules.plan import Candidate
+from reefline_rules.judging import Question
 
 # Laya follows descriptions better than labels, and silently cuts an option at 48 tokens and the whole at 192. These
 # fit even at one token a byte.
+NAME = "still_used"
 KEEP, SHORTEN = "A", "B"
 QUESTION = {
     "type": "choice",
-    "instructions": "Does the later work on the task use this tool output?",
-    "criteria": {KEEP: "the work still uses details from it", SHORTEN: "the work has moved on from it"},
+    "instructions": "Will the next work on the task use this passage?",
+    "criteria": {KEEP: "the work will quote or edit it", SHORTEN: "the work has moved on from it"},
 }
-READINESS = "Task: fix the test\nCall: ls\nOutput: a.py\nLater: reading a.py"
+READINESS = "Task: fix the test\nLatest: reading a.py\nFrom: ls\nPassage: a.py"
 
 # Each part's label and its share of the room. What a short part leaves goes to the others.
-_PARTS = {"task": ("Task", 3), "call": ("Call", 2), "excerpt": ("Output", 5), "after": ("Later", 3)}
+_SHARES = {"Task": 3, "Latest": 3, "From": 1, "Passage": 6}
 _MOST_READ = 6_000  # characters of a part; this bounds the time spent on redaction
 _GAP = b" [...] "
 
 
 class Evidence:
-    """A candidate's text, redacted before anything is cut, so that no cut can disguise a secret."""
+    """A question's text, redacted before anything is cut, so that no cut can disguise a secret."""
 
-    def __init__(self, candidate: Candidate) -> None:
-        self._parts = {name: _cleaned(getattr(candidate, name)) for name in _PARTS}
+    def __init__(self, question: Question) -> None:
+        shared = map(_cleaned, (question.task, question.latest, question.call))
+        self._parts = dict(zip(_SHARES, (*shared, _passage(question)), strict=True))
 
     def within(self, size: int) -> str:
         """At most `size` bytes of UTF-8, with every cut marked."""
-        room = size - sum(len(f"{label}: \n") for label, _ in _PARTS.values())
-        shares = sum(share for _, share in _PARTS.values())
+        room, shares = size - sum(len(f"{label}: \n") for label in _SHARES), sum(_SHARES.values())
         fitted = {}
-        for name in sorted(_PARTS, key=lambda name: len(self._parts[name]) / _PARTS[name][1]):
-            share = _PARTS[name][1]
-            fitted[name] = _clipped(self._parts[name], room * share // shares)
-            room -= len(fitted[name])
-            shares -= share
-        return "\n".join(f"{label}: {fitted[name].decode(errors='ignore')}" for name, (label, _) in _PARTS.items())
+        for label in sorted(_SHARES, key=lambda label: len(self._parts[label]) / _SHARES[label]):
+            fitted[label] = _clipped(self._parts[label], room * _SHARES[label] // shares)
+            room -= len(fitted[label])
+            shares -= _SHARES[label]
+        return "\n".join(f"{label}: {fitted[label].decode(errors='ignore')}" for label in _SHARES)
 
 
+def _passage(question: Question) -> bytes:
+    """The passage is redacted with the text around it, and that text is then taken off again."""
+    if len(question.passage) > _MOST_READ:
+        return _cleaned(question.before + question.passage)
+    text = redact(question.before + question.passage + question.after)
+    text = text[len(commonprefix([text, redact(question.before)])) :]
+    return _tidied(text[: len(text) - len(commonprefix([text[::-1], redact(question.after)[::-1]]))])
+
+
+@lru_cache(maxsize=16)
 def _cleaned(text: str) -> bytes:
-    """Redacted UTF-8, without lone surrogates (which Laya refuses), indentation or blank lines."""
     cleaned = redact(text[:_MOST_READ])
     if len(text) > _MOST_READ:
         cleaned = cleaned[:-400] + _GAP.decode()  # a secret that the limit split is no longer recognisable
-    lines = (" ".join(line.split()) for line in cleaned.splitlines())
+    return _tidied(cleaned)
+
+
+def _tidied(text: str) -> bytes:
+    """UTF-8, without lone surrogates (which Laya refuses), indentation or blank lines."""
+    lines = (" ".join(line.split()) for line in text.splitlines())
     return "\n".join(filter(None, lines)).encode(errors="replace")
 
 

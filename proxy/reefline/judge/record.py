@@ -4,12 +4,15 @@ Each time the agent uses a passage that the judge was asked about, that passage 
 rules rated about the same. So a judge gains nothing by repeating what the rules knew, or by giving all one answer.
 """
 
+import hashlib
 import math
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import astuple
 
 from reefline._util.terminal import printable
 from reefline.errors import StoreError
@@ -30,30 +33,55 @@ _CAUTION = 3.0  # standard errors; the record is looked at after every turn, so 
 _MOST_RECORDS = 100
 _ATTEMPTS = 8
 _FRESH_S = 30.0
+_CLAIM_S = 3600
 
 
 class Score(Struct, frozen=True):
-    """Comparisons, by where the judge put the passage that the agent went on to use. Stores hold this by field name."""
+    """Sums over comparisons. Stores hold this by field name.
 
-    higher: float = 0.0
-    lower: float = 0.0
-    level: float = 0.0
+    A comparison's difference is the judge's answer for the passage that was used, less that for the one that was not.
+    """
+
+    comparisons: float = 0.0
+    won: float = 0.0
+    """A tie counts as half."""
+    ahead: float = 0.0
+    """The sum of the positive differences."""
+    behind: float = 0.0
+    squares: float = 0.0
     verdicts: int = 0
     """How many answers the judge has given. This does not fade."""
 
+    @classmethod
+    def of(cls, differences: Sequence[float], share: float = 1.0) -> "Score":
+        """Each difference counts as `share` of a comparison."""
+        return cls(
+            share * len(differences),
+            share * sum((each > 0) + (each == 0) / 2 for each in differences),
+            share * sum(each for each in differences if each > 0),
+            share * sum(-each for each in differences if each < 0),
+            share * sum(each * each for each in differences),
+        )
+
     @property
-    def comparisons(self) -> float:
-        return self.higher + self.lower + self.level
+    def usual_difference(self) -> float:
+        """The judge's own scale: 1 if it answers only 0 or 1, and less if its answers lie close together."""
+        return self.squares / (self.ahead + self.behind) if self.squares else 1.0
+
+    @property
+    def log_odds(self) -> float:
+        """Of being right where it tells two passages apart, by the low end of Wilson's interval. It is never below 0."""
+        if self.ahead <= self.behind:
+            return 0.0
+        right, wrong, square = self.ahead / self.usual_difference, self.behind / self.usual_difference, _CAUTION**2
+        doubt = _CAUTION * math.sqrt(right * wrong / (right + wrong) + square / 4)
+        share = (right + square / 2 - doubt) / (right + wrong + square)
+        return math.log(share / (1 - share)) if share > 0.5 else 0.0
 
     @property
     def weight(self) -> float:
-        """From 0 to 1. It rests on the lower end of Wilson's interval for the share of comparisons won."""
-        if self.higher <= self.lower:
-            return 0.0
-        decided, square = self.higher + self.lower, _CAUTION**2
-        doubt = _CAUTION * math.sqrt(self.higher * self.lower / decided + square / 4)
-        share = (self.higher + square / 2 - doubt) / (decided + square)
-        return min(max(math.log(share / (1 - share)) / DECISIVE, 0.0), 1.0)
+        """From 0 to 1."""
+        return min(self.log_odds / DECISIVE, 1.0)
 
     @property
     def trusted(self) -> bool:
@@ -65,12 +93,9 @@ class Score(Struct, frozen=True):
 
     def plus(self, newer: "Score") -> "Score":
         kept = min(1.0, max(0.0, MEMORY - newer.comparisons) / max(self.comparisons, 1))
-        return Score(
-            self.higher * kept + newer.higher,
-            self.lower * kept + newer.lower,
-            self.level * kept + newer.level,
-            self.verdicts + newer.verdicts,
-        )
+        sums = (old * kept + new for old, new in zip(astuple(self)[:-1], astuple(newer)[:-1], strict=True))
+        comparisons, won, ahead, behind, squares = sums
+        return Score(comparisons, won, ahead, behind, squares, self.verdicts + newer.verdicts)
 
 
 class _Entry(Struct):
@@ -103,6 +128,7 @@ class Records:
         self._judge, self._store = judge, store
         self._stored: list[_Entry] = []
         self._unsaved: dict[str, Score] = {}
+        self._unclaimed: list[tuple[str, str, Score]] = []
         self._read_at = -math.inf
 
     def score(self, model: str) -> Score:
@@ -117,10 +143,18 @@ class Records:
             with suppress(StoreError):
                 self._stored = _decode(await self._store.values.get(_NAME))
 
-    def add(self, model: str, score: Score) -> None:
-        self._unsaved[model] = self._unsaved.get(model, Score()).plus(score)
+    def add(self, model: str, score: Score, turn: str = "") -> None:
+        """Several processes may follow one conversation. Only the first to save a score for a `turn` counts it."""
+        if turn and self._store:
+            self._unclaimed.append((turn, model, score))
+        else:
+            self._unsaved[model] = self._unsaved.get(model, Score()).plus(score)
 
     async def save(self) -> None:
+        turns, self._unclaimed = self._unclaimed, []
+        for turn, model, score in turns:
+            if await self._is_first(turn):
+                self.add(model, score)
         news, self._unsaved = self._unsaved, {}
         if news and not await self._write(news):
             for model, score in news.items():
@@ -131,6 +165,13 @@ class Records:
         await self.refresh(0)
         models = [*self._unsaved, *(each.model for each in self._stored if each.judge == self._judge)]
         return [_standing(self._judge, model, self.score(model)) for model in dict.fromkeys(models)]
+
+    async def _is_first(self, turn: str) -> bool:
+        assert self._store
+        name = hashlib.sha256(f"{self._judge} {turn}".encode(errors="replace")).hexdigest()[:32]
+        with suppress(StoreError):
+            return await self._store.values.increment(f"judge-turn:{name}", _CLAIM_S) == 1
+        return True
 
     async def _write(self, news: dict[str, Score]) -> bool:
         if not self._store:
@@ -166,7 +207,7 @@ def _decode(data: bytes | None) -> list[_Entry]:
 
 def _standing(judge: str, model: str, score: Score) -> Standing:
     count = round(score.comparisons)
-    accuracy = round((score.higher + score.level / 2) / score.comparisons, 3) if count else None
+    accuracy = round(score.won / score.comparisons, 3) if count else None
     who = f"{judge}, with {model or 'an unnamed model'},"
     if score.trusted:
         verdict = f"is trusted: its weight is {score.weight:.2f} of 1, and reliefs wait for it"

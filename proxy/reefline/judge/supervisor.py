@@ -14,7 +14,7 @@ from typing import Literal
 from reefline.judge.errors import Capped, JudgeError, TooLong, Unavailable
 from reefline.judge.sources import Progress, Source
 from reefline.judge.systemone.client import Client
-from reefline_rules.plan import Candidate
+from reefline_rules.judging import Question
 
 log = logging.getLogger("reefline")
 
@@ -62,13 +62,13 @@ class Supervisor:
                 self.fail(explained(error))
             await self._rest()
 
-    async def rank(self, candidate: Candidate) -> float:
+    async def rank(self, question: Question) -> float:
         """Raises `JudgeError` and nothing else."""
         client = self._client
         if not client:
             raise Unavailable(self.detail)
         try:
-            keep = await client.rank(candidate)
+            keep = await client.rank(question)
         except (TooLong, Capped):
             raise
         except Exception as cause:

@@ -12,15 +12,14 @@ import msgspec
 from msgspec import Meta, Struct
 
 from reefline.judge.errors import JudgeError, TooLong, Unavailable
-from reefline.judge.question import KEEP, QUESTION, READINESS, SHORTEN, Evidence
+from reefline.judge.question import KEEP, NAME, QUESTION, READINESS, SHORTEN, Evidence
 from reefline.judge.systemone.cap import DailyCap
 from reefline.judge.systemone.profiles import FAULTS, OUTAGES, Profile
-from reefline_rules.plan import Candidate
+from reefline_rules.judging import Question
 
 LONGEST_CALL_S = 120.0  # a server may have to load its model first
 _LARGEST_REPLY = 1 << 20
 _SIZES = (1.0, 0.6, 0.36)  # of the evidence budget, for text that takes more tokens than is usual
-_NAME = "still_used"
 
 
 @dataclass(frozen=True)
@@ -59,9 +58,9 @@ class Client:
         """Readiness: a real question, about no conversation, gets a well-formed answer."""
         await self.ask(READINESS)
 
-    async def rank(self, candidate: Candidate) -> float:
+    async def rank(self, question: Question) -> float:
         """The probability of keep, from evidence that the model read whole."""
-        evidence = Evidence(candidate)
+        evidence = Evidence(question)
         for state in dict.fromkeys(evidence.within(int(self._server.profile.evidence_bytes * s)) for s in _SIZES):
             with suppress(TooLong):
                 return await self.ask(state)
@@ -87,7 +86,7 @@ class Client:
         server = self._server
         async with self._session.post(
             server.url,
-            json={"model": server.model, "state": state, "questions": {_NAME: QUESTION}},
+            json={"model": server.model, "state": state, "questions": {NAME: QUESTION}},
             headers={"Authorization": f"Bearer {server.key}"} if server.key else {},
             allow_redirects=False,
             proxy=server.proxy,
@@ -124,7 +123,7 @@ def _refusal(profile: Profile, response: aiohttp.ClientResponse, body: bytes) ->
 def _probability(body: bytes) -> float:
     try:
         reply = msgspec.json.decode(body, type=_Reply)
-        odds = reply.answers[_NAME].probabilities
+        odds = reply.answers[NAME].probabilities
         keep, shorten = odds[KEEP], odds[SHORTEN]
     except (ValueError, KeyError, RecursionError) as error:
         raise JudgeError("the judge's reply is not an answer to the question") from error
