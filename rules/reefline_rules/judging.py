@@ -1,6 +1,7 @@
 """What a judge is asked: the passages near a plan's margin, the evidence for each, and what counts as using one."""
 
 import math
+import re
 from collections.abc import Container, Mapping
 from dataclasses import dataclass
 
@@ -16,6 +17,7 @@ _PART = 2000  # characters of each part of the evidence; the judge redacts these
 _SURROUNDINGS = 400
 _LATEST_STEPS = 4
 _MOST_LEAN = 20.0
+_VERDICT = re.compile(r"([0-9]{1,9})\.([0-9]{1,9})")
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,23 +71,18 @@ def _marks(text: str) -> frozenset[int]:
 
 
 def verdicts_for(transcript: Transcript, leans: Leans) -> dict[str, float]:
-    """The leans by `message.block.run`. That form suits JSON, and still fits a history that a tape has redacted."""
-    places = {entry.info.digest: entry.at for entry in transcript.entries}
-    return {
-        f"{at.message}.{at.block}.{number}": round(lean, 3)
-        for (digest, number), lean in leans.items()
-        if (at := places.get(digest))
-    }
+    """The leans by `entry.run`, both as numbers. That form suits JSON, and still fits a history that a tape redacted."""
+    places = {entry.info.digest: place for place, entry in enumerate(transcript.entries)}
+    return {f"{places[digest]}.{run}": round(lean, 3) for (digest, run), lean in leans.items() if digest in places}
 
 
 def verdicts_by_entry(transcript: Transcript, verdicts: Mapping[str, float]) -> Leans:
     """The reverse of `verdicts_for`. A verdict that names no run of this history is passed over."""
-    digests = {f"{e.at.message}.{e.at.block}": e.info.digest for e in (transcript.entries if verdicts else ())}
     leans = {}
     for name, lean in verdicts.items():
-        place, _, number = name.rpartition(".")
-        if place in digests and number.isdecimal() and math.isfinite(lean):
-            leans[digests[place], int(number)] = min(max(lean, -_MOST_LEAN), _MOST_LEAN)
+        if (named := _VERDICT.fullmatch(name)) and int(named[1]) < len(transcript.entries) and math.isfinite(lean):
+            key = transcript.entries[int(named[1])].info.digest, int(named[2])
+            leans[key] = min(max(lean, -_MOST_LEAN), _MOST_LEAN)
     return leans
 
 

@@ -48,7 +48,9 @@ class Notebook:
         """Those that hindsight has not settled yet."""
         self._depth = self._tokens = 0  # read so far, which is up to the model's last message
         self._last_read: int | None = None
-        self._size = self._length = 0  # of the whole history, in tokens and in messages
+        self.size = 0
+        """Of the whole history, in tokens."""
+        self._length = 0
         self._asked_at = -math.inf
 
     def read_on(self, messages: Sequence[Message]) -> list[int]:
@@ -60,11 +62,11 @@ class Notebook:
         goes_on = 0 < self._depth <= len(messages) and _fingerprint(messages[self._depth - 1]) == self._last_read
         if not goes_on:
             self._depth = self._tokens = 0
-        new, self._size, self._length = [], self._tokens, len(messages)
+        new, self.size, self._length = [], self._tokens, len(messages)
         for number in range(self._depth, len(messages)):
-            self._size += sum(block.tokens for block in messages[number].blocks)
+            self.size += sum(block.tokens for block in messages[number].blocks)
             if messages[number].role is Role.MODEL:
-                self._depth, self._tokens = number + 1, self._size
+                self._depth, self._tokens = number + 1, self.size
                 new.append(number)
         self._last_read = _fingerprint(messages[self._depth - 1]) if self._depth else None
         return new if goes_on else []
@@ -89,22 +91,22 @@ class Notebook:
     def is_time_to_ask(self, room: int, gap: int) -> bool:
         """`room` is what is left under the trigger."""
         gap = max(gap, _LEAST_GAP)
-        return room <= gap * _ASK_WITHIN and abs(self._size - self._asked_at) >= gap * _ASK_EVERY
+        return room <= gap * _ASK_WITHIN and abs(self.size - self._asked_at) >= gap * _ASK_EVERY
 
     def current(self, room: int, gap: int) -> dict[RunKey, Verdict]:
         """The verdicts that will still hold at a relief after `room` more tokens."""
-        least = self._size + room + max(gap, _LEAST_GAP) * _STILL_AHEAD
+        least = self.size + room + max(gap, _LEAST_GAP) * _STILL_AHEAD
         return {key: verdict for key, verdict in self.verdicts.items() if verdict.until >= least}
 
     def open(self, questions: Sequence[Question], room: int, gap: int) -> list[Verdict]:
         """A verdict for each question. It is about the stretch from now to the relief after the next one."""
-        self._asked_at, opened = self._size, []
+        self._asked_at, opened = self.size, []
         for question in questions:
             verdict = self.verdicts.get(question.key)
             if not (verdict and verdict.is_wanted):  # an answer that is on its way is not thrown away
                 verdict = self.verdicts[question.key] = Verdict(question.key)
             verdict.marks, verdict.chance, verdict.depth = question.marks, question.chance, self._length
-            verdict.until = self._size + room + max(gap, _LEAST_GAP)
+            verdict.until = self.size + room + max(gap, _LEAST_GAP)
             opened.append(verdict)
         return opened
 
