@@ -1,17 +1,53 @@
-"""A `/v1/systemone` server whose behaviour is a function, and candidates to ask it about."""
+"""A `/v1/systemone` server whose behaviour is a function, questions to ask it, and a way to ask them directly."""
 
 import asyncio
 
 from aiohttp import web
 
+from reefline.judge.asker import Asked, Asker
+from reefline.judge.notebook import Verdict
 from reefline.judge.question import READINESS
-from reefline_rules.conversation import Address
-from reefline_rules.plan import Candidate
+from reefline.judge.sources import source_for
+from reefline.judge.supervisor import Supervisor
+from reefline_rules.judging import Question
 
 
-def candidate(key, saving=1000, **evidence):
-    parts = {"task": "Fix the parser", "call": f"cat <{key}>", "excerpt": "def parse(): ...", "after": "Now the tests"}
-    return Candidate(key, Address(1, 0), saving, **parts | evidence)
+def question(key, **fields):
+    evidence = {"task": "Fix the parser", "latest": "Now the tests", "call": f"cat <{key}>", "passage": "def parse():"}
+    return Question(key, **{"chance": 0.1, "marks": frozenset()} | evidence | fields)
+
+
+class Asking:
+    """A started judge, without the conversations and the record."""
+
+    def __init__(self, settings, store, laya=None):
+        self.supervisor = Supervisor(source_for(settings, store, laya), quiet=False)
+        self.asker, self.verdicts = Asker(self.supervisor, settings.judge_deadline), {}
+        self._tasks = [asyncio.create_task(job) for job in (self.asker.work_ahead(), self.supervisor.run())]
+
+    @property
+    def state(self):
+        return self.supervisor.state
+
+    async def started(self):
+        await self.supervisor.started.wait()
+        return self.state
+
+    def ask_ahead(self, questions, spare_cap=False):
+        self.asker.ask_ahead(self._asked(questions), spare_cap)
+
+    async def consult(self, questions):
+        outcome = await self.asker.ask_now(asked := self._asked(questions))
+        return {each.question.key: each.verdict.keep for each in asked if each.verdict.keep is not None}, outcome
+
+    async def close(self):
+        self.supervisor.stop()
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+
+    def _asked(self, questions):
+        return [Asked(each, self.verdicts.setdefault(each.key, Verdict(each.key)), list) for each in questions]
 
 
 def answer(keep, **usage):

@@ -1,6 +1,5 @@
 """Other people's servers: their limits, keys and the daily cap."""
 
-import asyncio
 import random
 
 import pytest
@@ -13,7 +12,7 @@ from reefline.judge.systemone import cap
 from reefline.judge.systemone.profiles import endpoint, profile_for
 from reefline.settings.model import Settings
 from reefline.store import open_store
-from tests.judge.scripted import candidate, until
+from tests.judge.scripted import question, until
 
 
 @pytest.mark.parametrize(
@@ -42,8 +41,8 @@ def test_the_url_may_stop_anywhere(tail):
 )
 async def test_each_servers_overflow_gets_shorter_evidence(scripted, judge_with, model, status, text):
     scripted.reply = lambda state: 0.9 if len(scripted.states) > 1 else web.Response(status=status, text=text)
-    judge = await judge_with(judge=scripted.url, judge_model=model)
-    answers, _ = await judge.consult([candidate("k", excerpt="word " * 2000)])
+    judge = judge_with(judge=scripted.url, judge_model=model)
+    answers, _ = await judge.consult([question("k", passage="word " * 2000)])
     first, second = map(len, scripted.states)
     assert answers and second < first <= profile_for("", model).evidence_bytes
     assert scripted.requests[-1]["model"] == model
@@ -53,21 +52,22 @@ async def test_each_servers_overflow_gets_shorter_evidence(scripted, judge_with,
 async def test_an_outage_stops_the_questions_for_as_long_as_it_asks(scripted, judge_with, status, words):
     headers = {"Retry-After": "60", "Location": f"{scripted.url}/v1/systemone"}
     scripted.reply = lambda state: web.Response(status=status, headers=headers)
-    judge = await judge_with(judge=scripted.url)
-    _, report = await judge.consult([candidate("k")])
+    judge = judge_with(judge=scripted.url)
+    _, report = await judge.consult([question("k")])
     assert words in report.detail
-    judge.ask_ahead([candidate("other")])
-    await asyncio.sleep(0.1)
-    assert (len(scripted.requests), judge.status().state) == (2, "failed")
+    judge.ask_ahead([question("other")])
+    await judge.asker.drain()
+    assert (await judge.consult([question("third")]))[1].name == "failed"
+    assert (len(scripted.requests), judge.state) == (2, "failed")
 
 
 async def test_only_the_judges_own_key_is_sent(scripted, judge_with, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "not-for-the-judge")
-    await (await judge_with(judge=scripted.url)).wait_until_ready()
+    await judge_with(judge=scripted.url).started()
     assert "Authorization" not in scripted.headers
     monkeypatch.setenv("MY_JUDGE", "its-own\r\n")
-    judge = await judge_with(judge=scripted.url, judge_key_env="MY_JUDGE")
-    assert "its-own" not in repr(await judge.wait_until_ready()) + judge.banner
+    judge = judge_with(judge=scripted.url, judge_key_env="MY_JUDGE")
+    assert await judge.started() == "ready" and "its-own" not in repr(vars(judge.supervisor.source))
     assert scripted.headers["Authorization"] == "Bearer its-own"
 
 
@@ -85,8 +85,8 @@ def test_a_makers_server_needs_its_key_and_tls_and_is_capped(monkeypatch):
 
 async def test_evidence_is_redacted(scripted, judge_with):
     secret = "sk-" + "a1B2" * 8
-    judge = await judge_with(judge=scripted.url)
-    await judge.consult([candidate("k", **dict.fromkeys(("task", "call", "excerpt", "after"), f"use {secret} \ud800"))])
+    judge = judge_with(judge=scripted.url)
+    await judge.consult([question("k", **dict.fromkeys(("task", "call", "passage", "latest"), f"use {secret} \ud800"))])
     assert scripted.states[0].count("use [redacted]") == 4
 
 
@@ -96,34 +96,42 @@ def test_evidence_fits_keeps_every_part_and_holds_no_piece_of_a_secret():
     for _ in range(30):
         parts = {
             name: " ".join(["start", *rng.choices(words, k=rng.choice([0, 3, 40, 400]))])
-            for name in ("task", "call", "excerpt", "after")
+            for name in ("task", "call", "passage", "latest")
         }
         size = rng.choice([250, 700, 4000])
-        state = Evidence(candidate("k", **parts)).within(size)
+        state = Evidence(question("k", **parts)).within(size)
         assert len(state.encode()) <= size
         assert state.count(": start") == 4 and "Z9" not in state
+
+
+def test_a_secret_that_crosses_a_passages_edge_is_redacted():
+    text = "one two password: hunter2 three ghp_" + "Z9" * 18 + " four"
+    for start in range(len(text)):
+        for end in range(start + 1, len(text) + 1, 7):
+            asked = question("k", before=text[:start], passage=text[start:end], after=text[end:])
+            shown = Evidence(asked).within(700).partition("Passage: ")[2]
+            assert shown in "one two password: [redacted] three [redacted] four"
 
 
 async def test_the_daily_cap_survives_a_restart_and_ends_with_the_day(scripted, judge_with, tmp_path, monkeypatch):
     for run, calls in enumerate([4, 6, 6]):
         store = open_store(Settings(state_dir=str(tmp_path / "state")))
-        judge = await judge_with(store, judge=scripted.url, judge_daily_cap=6)
-        _, report = await judge.consult([candidate(f"k{n}") for n in range(3)])
-        assert (len(scripted.requests), report.outcome) == (calls, "capped" if run else "answered")
+        judge = judge_with(store, judge=scripted.url, judge_daily_cap=6)
+        _, report = await judge.consult([question(f"k{n}") for n in range(3)])
+        assert (len(scripted.requests), report.name) == (calls, "capped" if run else "answered")
         if run == 2:
             monkeypatch.setattr(cap, "_today", lambda: "tomorrow")
-            await until(lambda judge=judge: judge.ask_ahead([candidate("next")]) or "next" in scripted.keys)
+            await until(lambda judge=judge: judge.ask_ahead([question("next")]) or "next" in scripted.keys)
         await judge.close()
         await store.close()
 
 
 async def test_asking_ahead_leaves_half_of_the_cap_to_reliefs(scripted, judge_with):
-    judge = await judge_with(judge=scripted.url, judge_daily_cap=10)
-    judge.ask_ahead([candidate(f"k{n}") for n in range(30)])
-    await until(lambda: len(scripted.requests) >= 5)
-    await asyncio.sleep(0.05)
+    judge = judge_with(judge=scripted.url, judge_daily_cap=10)
+    judge.ask_ahead([question(f"k{n}") for n in range(30)], spare_cap=True)
+    await judge.asker.drain()
     assert len(scripted.requests) == 5
-    assert (await judge.consult([candidate(f"r{n}") for n in range(5)]))[1].outcome == "answered"
+    assert (await judge.consult([question(f"r{n}") for n in range(5)]))[1].name == "answered"
 
 
 async def test_a_call_that_cannot_be_counted_is_not_made(scripted, judge_with):
@@ -133,5 +141,5 @@ async def test_a_call_that_cannot_be_counted_is_not_made(scripted, judge_with):
         async def increment(self, name, ttl_s):
             raise StoreError("the disk is full")
 
-    _, report = await (await judge_with(Broken(), judge=scripted.url, judge_daily_cap=9)).consult([candidate("k")])
+    _, report = await judge_with(Broken(), judge=scripted.url, judge_daily_cap=9).consult([question("k")])
     assert not scripted.requests and "the disk is full" in report.detail

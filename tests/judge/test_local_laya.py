@@ -14,19 +14,13 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
-from reefline.judge import runtimes
+from reefline.judge import runtimes, sharing_laya
 from reefline.judge.question import QUESTION
 from reefline.judge.systemone import client
-from tests.judge.scripted import candidate, until
+from reefline.settings.model import Settings
+from tests.judge.scripted import question, until
 
 pytestmark = pytest.mark.skipif(not runtimes.installed(), reason="no Laya runtime is installed")
-
-
-@pytest.fixture(scope="module")
-def tiny(tmp_path_factory):
-    from tests.judge.checkpoint import build
-
-    return build(tmp_path_factory.mktemp("laya"))
 
 
 def children(parent=None):
@@ -48,22 +42,37 @@ async def command(*words, tmp_path):
 
 async def test_laya_answers_and_is_replaced_when_it_dies_or_hangs(tiny, judge_with, monkeypatch):
     monkeypatch.setattr(client, "LONGEST_CALL_S", 4)
-    judge = await judge_with(judge="laya", judge_model=str(tiny), judge_deadline=60)
-    assert judge.status().state == "loading"
-    hard = [candidate("long", excerpt="日本語 \ud800 [MASK] " * 3000), candidate("empty", task="", excerpt="")]
+    judge = judge_with(judge="laya", judge_model=str(tiny), judge_deadline=60)
+    assert judge.state == "loading"
+    hard = [question("long", passage="日本語 \ud800 [MASK] " * 3000), question("empty", task="", passage="")]
     _, report = await judge.consult(hard)
-    assert (report.outcome, report.skipped) == ("answered", 0), report.detail
+    assert report.name == "answered", report.detail
 
     for fault in (psutil.Process.kill, psutil.Process.suspend):
         (child,) = children()
         fault(child)
-        answers, report = await judge.consult([candidate(fault.__name__)])
-        assert (answers, report.outcome) == ({}, "failed")
-        await until(lambda child=child: ended(child) and children() and judge.status().state == "ready")
-        assert (await judge.consult([candidate(fault.__name__)]))[1].outcome == "answered"
+        answers, report = await judge.consult([question(fault.__name__)])
+        assert (answers, report.name) == ({}, "failed")
+        await until(lambda child=child: ended(child) and children() and judge.state == "ready")
+        assert (await judge.consult([question(fault.__name__)]))[1].name == "answered"
 
     await judge.close()
     assert not children()
+
+
+async def test_workers_share_one_child_and_its_replacement(tiny, judge_with):
+    settings = {"judge": "laya", "judge_model": str(tiny), "judge_deadline": 60}
+    async with sharing_laya(Settings(**settings)) as laya:
+        workers = [judge_with(laya=laya, **settings) for _ in range(2)]
+        for key in ("before", "after"):
+            for worker in workers:
+                assert (await worker.consult([question(key)]))[1].name == "answered"
+            (child,) = children()
+            child.kill()
+            await until(lambda child=child: ended(child) and children())
+    assert not children()
+    async with sharing_laya(Settings(judge="off")) as laya:
+        assert laya is None
 
 
 async def test_weights_download_in_the_background_with_progress(tiny, judge_with, tmp_path, monkeypatch, caplog):
@@ -88,13 +97,12 @@ async def test_weights_download_in_the_background_with_progress(tiny, judge_with
     async with TestServer(hub) as server:
         monkeypatch.setenv("HF_ENDPOINT", str(server.make_url("")))
         monkeypatch.setenv("HF_HOME", str(tmp_path / "hub"))
-        judge = await judge_with(judge="laya", judge_model="a/b", judge_deadline=0.1)
-        await until(lambda: "downloading the weights" in caplog.text or judge.status().state != "loading")
-        _, report = await judge.consult([candidate("k")])
-        assert report.outcome == "not-ready" and "B of " in report.detail
+        judge = judge_with(judge="laya", judge_model="a/b", judge_deadline=0.1)
+        await until(lambda: "downloading the weights" in caplog.text or judge.state != "loading")
+        _, report = await judge.consult([question("k")])
+        assert report.name == "not-ready" and "B of " in report.detail
         released.set()
-        status = await judge.wait_until_ready()
-        assert status.state == "ready", status.detail
+        assert await judge.started() == "ready", judge.supervisor.detail
 
 
 async def test_serve_answers_programs_refuses_the_rest_and_ends_with_a_killed_parent(tiny, tmp_path, monkeypatch):

@@ -37,6 +37,14 @@ def test_a_folder_that_is_no_checkpoint_is_refused(tmp_path):
         runtimes.checkpoint(str(tmp_path))
 
 
+def test_a_folder_that_is_trained_again_gets_a_new_record(tmp_path):
+    names = set()
+    for temperature in (1, 2):
+        (tmp_path / "rl_agent_config.json").write_text(f'{{"temperature": {temperature}}}')
+        names.add(runtimes.checkpoint_name(runtimes.checkpoint(str(tmp_path))))
+    assert len(names) == 2 and runtimes.checkpoint_name("a/b") == "a/b"
+
+
 def test_the_child_sees_no_providers_key():
     given = {"PATH": "/bin", "HF_HOME": "/models", "OPENAI_API_KEY": "k", "AWS_SECRET_ACCESS_KEY": "k"}
     assert environment(given).keys() & given.keys() == {"PATH", "HF_HOME"}

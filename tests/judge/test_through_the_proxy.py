@@ -1,32 +1,164 @@
-"""Whatever the judge does, the job gets through and every cut can be recalled."""
+"""A judge behind a running proxy: how it earns its weight, and that nothing it does breaks a promise."""
 
 import asyncio
+import json
 
 import pytest
 from aiohttp import web
 
+from reefline.judge import standings
+from reefline.judge.record import Records, Score
 from reefline.testing.standin import Agent, coding_session
-from tests.harness import journal, marker_ids
+from tests.harness import journal, marker_ids, running_proxy
+from tests.judge import treasure
 
+MODEL = "deckhand"
+TURNS = treasure.session(80)
 JUDGES = {
-    "keeps everything": (lambda state: 1.0, "answered"),
-    "keeps nothing": (lambda state: 0.0, "answered"),
-    "hangs": (lambda state: asyncio.Event(), "deadline"),
-    "crashes": (lambda state: None, "failed"),
-    "talks rubbish": (lambda state: web.Response(text="<html>"), "failed"),
+    "keeps everything": (lambda state: 1.0, {"answered"}),
+    "keeps nothing": (lambda state: 0.0, {"answered"}),
+    "hangs": (lambda state: asyncio.Event(), {"deadline", "failed"}),
+    "crashes": (lambda state: None, {"failed"}),
+    "talks rubbish": (lambda state: web.Response(text="<html>"), {"failed"}),
 }
 
 
+async def trust(store, scripted):
+    records = Records(f"english at {scripted.url.rstrip('/')}", store)
+    records.add(MODEL, Score.of([1.0] * 900))
+    await records.save()
+
+
+async def play(turns, *servers, model=MODEL):
+    """The servers take turns. The judge answers while the model thinks."""
+    agent = Agent("chat", turns, model=model, stream=False)
+    for turn in range(len(turns)):
+        server = servers[turn % len(servers)]
+        agent.url = server.url
+        assert not (await agent.step()).error
+        await server.pipeline.drain()
+        await server.judge.drain()
+
+
+async def consultations(server):
+    return [record.judge for record in await journal(server) if record.judge]
+
+
+def without_ids(requests):
+    texts = [request.text for request in requests]
+    for id in marker_ids("".join(texts)):
+        texts = [text.replace(id, "") for text in texts]
+    return texts
+
+
+@pytest.fixture
+async def rules_alone(provider, proxy, tmp_path):
+    await play(TURNS, await proxy(window=treasure.WINDOW, state_dir=str(tmp_path / "alone")))
+    requests, provider.requests = provider.requests, []
+    return requests
+
+
+async def test_a_judge_that_foresees_earns_weight_and_then_saves_losses(scripted, provider, proxy, rules_alone):
+    scripted.reply = treasure.seer
+    server = await proxy(window=treasure.WINDOW, judge=scripted.url, judge_deadline=60)
+    await play(TURNS, server)
+    first, *_, last = await consultations(server)
+    assert (first.outcome, first.asked, first.weight) == ("background", 0, 0)
+    assert last.outcome == "answered" and last.weight > 0.3 and last.keep and last.shorten
+    assert treasure.losses(TURNS, provider.requests) < 0.7 * treasure.losses(TURNS, rules_alone)
+
+    (standing,) = await standings(server.store)
+    assert (standing.model, standing.trusted) == (MODEL, True) and standing.accuracy > 0.75
+    assert "is trusted" in standing.summary and f"{standing.accuracy:.0%} of the time" in standing.summary
+
+    restarted = await proxy(window=treasure.WINDOW, judge=scripted.url, judge_deadline=60)
+    for seed, model, outcome in [(1, MODEL, "answered"), (2, "stranger", "background")]:
+        await play(treasure.session(20, seed), restarted, model=model)
+        assert (await consultations(restarted))[-1].outcome == outcome
+
+
+@pytest.mark.parametrize("reply", [treasure.liar, lambda state: 0.99], ids=["always wrong", "always says keep"])
+async def test_a_judge_that_adds_nothing_changes_no_request(scripted, provider, proxy, rules_alone, reply):
+    scripted.reply = reply
+    server = await proxy(window=treasure.WINDOW, judge=scripted.url)
+    await play(TURNS, server)
+    assert without_ids(provider.requests) == without_ids(rules_alone)
+    (standing,) = await server.judge.standings()
+    assert standing.comparisons > 10 and standing.accuracy <= 0.5 and not standing.weight
+
+
+async def test_no_relief_waits_for_a_judge_on_trial(scripted, proxy):
+    scripted.reply = lambda state: asyncio.Event()
+    server = await proxy(window=treasure.WINDOW, judge=scripted.url, judge_deadline=600)
+    exchanges = await Agent("chat", TURNS[:30], server.url).play()
+    assert [each.error for each in exchanges] == [""] * 30
+    assert scripted.open == 1 and {each.outcome for each in await consultations(server)} == {"background"}
+
+
+async def test_nothing_is_asked_far_from_the_trigger(scripted, proxy):
+    await play(TURNS[:30], await proxy(window=200_000, judge=scripted.url))
+    assert not scripted.states
+
+
+async def test_two_instances_that_share_a_conversation_count_each_turn_once(scripted, proxy, tmp_path):
+    scripted.reply, counts = treasure.seer, []
+    for instances in (1, 2):
+        settings = {"window": treasure.WINDOW, "judge": scripted.url, "state_dir": str(tmp_path / str(instances))}
+        servers = [await proxy(**settings) for _ in range(instances)]
+        await play(TURNS[:60], *servers)
+        counts += [standing.comparisons for standing in await standings(servers[0].store)]
+    assert 0.6 < counts[1] / counts[0] < 1.3
+
+
+async def test_plans_hold_and_a_tape_replays_while_the_weight_moves(scripted, provider, proxy, tmp_path):
+    scripted.reply, tape = treasure.seer, str(tmp_path / "job.tape")
+    settings = {"upstream": provider.url, "window": treasure.WINDOW, "judge": scripted.url, "judge_deadline": 60}
+    async with running_proxy(state_dir=str(tmp_path / "live"), record=tape, **settings) as server:
+        await play(TURNS, server)
+        records = await journal(server)
+    assert len({record.judge.weight for record in records if record.judge}) > 3
+    sent = [request.json["messages"] for request in provider.requests]
+    for record, before, after in zip(records[1:], sent, sent[1:], strict=False):
+        assert record.outcome == "relieved" or after[: len(before)] == before
+
+    asked = len(scripted.requests)
+    replaying = await proxy(replay=tape, strict=True, **settings)
+    await play(TURNS, replaying)
+    assert [each.outcome for each in await journal(replaying)] == [each.outcome for each in records]
+    assert (len(scripted.requests), len(provider.requests)) == (asked, len(TURNS))
+
+
+async def test_simulate_shows_the_record_of_its_own_run_and_stores_none(scripted, command, store, tmp_path):
+    scripted.reply = treasure.seer
+    log = treasure.saved(tmp_path / "body.json", TURNS)
+    flags = f"--window={treasure.WINDOW}", "--tokenizer=bytes", f"--judge={scripted.url}"
+    code, output, errors = await command("simulate", log, "--json", *flags)
+    assert code == 0, errors
+    found = json.loads(output)
+    assert found["total"]["with_judge"]["lost_lines"] < found["total"]["reefline"]["lost_lines"]
+    assert "is trusted" in found["judge_records"][0]["summary"] and not await standings(store)
+
+
+async def test_status_and_report_say_how_the_judge_stands(scripted, proxy, command):
+    scripted.reply = treasure.liar
+    server = await proxy(window=treasure.WINDOW, judge=scripted.url)
+    await play(TURNS[:30], server)
+    (standing,) = await server.judge.standings()
+    for words in (["report"], ["status", "--port", server.url.rpartition(":")[2]]):
+        _, output, errors = await command(*words)
+        assert standing.summary in " ".join(output.split()), errors
+
+
 @pytest.mark.parametrize("kind", JUDGES)
-async def test_no_judge_breaks_a_promise(scripted, provider, proxy, kind):
-    scripted.reply, outcome = JUDGES[kind]
+async def test_no_trusted_judge_breaks_a_promise(scripted, provider, proxy, store, kind):
+    scripted.reply, outcomes = JUDGES[kind]
+    await trust(store, scripted)
     provider.window, turns = 10_000, coding_session(60)
     server = await proxy(window=10_000, judge=scripted.url, judge_deadline=0.3 if kind == "hangs" else 30)
-    exchanges = await Agent("anthropic", turns, server.url).play()
+    exchanges = await Agent("anthropic", turns, server.url, model=MODEL).play()
     assert [each.error for each in exchanges] == [""] * 60 and provider.invalid == provider.overflows == 0
     last = provider.requests[-1].text
     assert all(turn.user in last for turn in turns)
     assert all([await server.store.archive.original(id) for id in marker_ids(last)])
-    records = await journal(server)
-    assert {record.judge.outcome for record in records if record.judge} & {outcome, "failed" if kind == "hangs" else ""}
-    assert not any(record.judge for record in records if record.outcome in ("untouched", "planned"))
+    assert {each.outcome for each in await consultations(server)} & outcomes
+    assert not any(record.judge for record in await journal(server) if record.outcome in ("untouched", "planned"))

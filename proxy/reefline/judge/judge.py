@@ -16,7 +16,6 @@ from reefline.store.base import Store
 
 if TYPE_CHECKING:
     from reefline.judge.advisor import Advisor
-    from reefline.judge.sources import Source
 
 
 class JudgeStatus(Struct):
@@ -53,12 +52,11 @@ class Judge:
         self._tasks: list[asyncio.Task[None]] = []
         self._closed = False
         self._advisor: Advisor | None = None
-        runtime = runtimes.for_judge(settings.judge)
-        self.enabled = bool(runtime) or settings.judge not in ("auto", "off")
+        self.enabled = bool(runtimes.for_judge(settings.judge)) or settings.judge not in ("auto", "off")
         if self.enabled:
-            from reefline.judge import advisor, asker, supervisor
+            from reefline.judge import advisor, asker, sources, supervisor
 
-            source = _source(settings, store, runtime, laya)
+            source = sources.source_for(settings, store, laya)
             self._supervisor = supervisor.Supervisor(source, quiet, progress)
             self._asker = asker.Asker(self._supervisor, settings.judge_deadline)
             self._advisor = advisor.Advisor(self._asker, source.record_name, None if rehearsal else store)
@@ -119,14 +117,6 @@ class Judge:
     async def standings(self) -> list[Standing]:
         """This judge's record with each model."""
         return await self._advisor.records.standings() if self._advisor else []
-
-
-def _source(settings: Settings, store: Store, runtime: str | None, laya: LayaAddress | None) -> "Source":
-    from reefline.judge import sources
-
-    if laya:
-        return sources.Shared(settings, laya)
-    return sources.Local(settings, runtime) if runtime else sources.Remote(settings, store)
 
 
 async def probe(settings: Settings, store: Store, progress: Callable[[str], None] | None = None) -> Probe:

@@ -105,6 +105,13 @@ class Remote:
             await use(client)
 
 
+def source_for(settings: Settings, store: Store, laya: LayaAddress | None) -> Source:
+    if laya:
+        return Shared(settings, laya)
+    runtime = runtimes.for_judge(settings.judge)
+    return Local(settings, runtime) if runtime else Remote(settings, store)
+
+
 def read_key(settings: Settings) -> str:
     key = os.environ.get(settings.judge_key_env, "").strip()
     if not (key.isascii() and key.isprintable()):
