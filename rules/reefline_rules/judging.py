@@ -42,7 +42,7 @@ class Question:
 def questions(
     transcript: Transcript, budget: Budget, options: Options, leans: Leans, known: Container[RunKey], limit: int
 ) -> list[Question]:
-    """About the runs, other than the `known` ones, where an answer could do most for a relief now. The best is first."""
+    """About the runs, other than the `known` ones, where an answer could do most for a relief now, best first."""
     ladder = Ladder(transcript, budget, options, None)
     ladder.climb(leans)
     runs = ladder.ranking.runs(10_000) if ladder.ranking else []
@@ -71,7 +71,7 @@ def _marks(text: str) -> frozenset[int]:
 
 
 def verdicts_for(transcript: Transcript, leans: Leans) -> dict[str, float]:
-    """The leans by `entry.run`, both as numbers. That form suits JSON, and still fits a history that a tape redacted."""
+    """The leans by `entry.run`, both as numbers. That form suits JSON, and fits a history that a tape redacted."""
     places = {entry.info.digest: place for place, entry in enumerate(transcript.entries)}
     return {f"{places[digest]}.{run}": round(lean, 3) for (digest, run), lean in leans.items() if digest in places}
 

@@ -158,5 +158,3 @@ async def test_closing_releases_a_waiting_request(scripted, judge_with):
     await until(lambda: scripted.open)
     await judge.close()
     assert (await consulting)[1].name == "failed"
-
-

@@ -33,7 +33,9 @@ def export(reefline, tmp_path):
         done = reefline("judge", "export", *logs, "--window", treasure.WINDOW, "--json", *flags)
         assert done.returncode == 0, done.stderr
         found = json.loads(done.stdout)
-        return found, *([*map(json.loads, (tmp_path / found[n]).read_text().splitlines())] for n in ("train", "held_out"))
+        return found, *(
+            [*map(json.loads, (tmp_path / found[n]).read_text().splitlines())] for n in ("train", "held_out")
+        )
 
     return run
 
@@ -84,7 +86,7 @@ def test_what_cannot_be_exported_is_named_and_nothing_is_written(reefline, tmp_p
 
 @pytest.mark.skipif(not TRAINER, reason="Laya's trainer is not installed")
 def test_layas_trainer_takes_the_export_and_its_checkpoint_serves(export, reefline, tiny, tmp_path):
-    found, train, held_out = export([treasure.session(30, seed) for seed in range(3)])
+    found, _, held_out = export([treasure.session(30, seed) for seed in range(3)])
     files = "--data", found["train"], "--eval", found["held_out"]
     words = TRAINER, *files, "--shuffle-options", "--out", "my-judge", "--base", tiny, "--epochs=1", "--device=cpu"
     done = subprocess.run(list(map(str, words)), cwd=tmp_path, capture_output=True, text=True, check=False)

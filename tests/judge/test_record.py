@@ -23,7 +23,7 @@ def history(turns, word="step"):
 
 
 def weights(judge, rounds, seed=0, score=None):
-    """`judge(dice, chance, used)` answers on passages whose use the rules foresee in part. Gives the scores over time."""
+    """`judge(dice, chance, used)` answers on passages whose use the rules foresee in part. Gives each score."""
     dice, scores = random.Random(seed), [score or Score()]
     for _ in range(rounds):
         notebook = Notebook()

@@ -14,7 +14,7 @@ from reefline.judge.situation import Situation
 from reefline.store.base import Store
 from reefline_rules import judging
 
-# The most questions at a time, by the judge's standing. One that has failed its trial is still asked, so it can recover.
+# The most questions at a time, by the judge's standing. One that failed its trial is still asked, so it can recover.
 QUESTIONS = {"trusted": 256, "on trial": 64, "failed": 16}
 CLEAR = 0.1  # the journal counts an answer nearer than this to a half as uncertain
 _CONVERSATIONS = 128

@@ -122,8 +122,8 @@ def written_in(messages: Sequence[Message], numbers: Sequence[int]) -> dict[int,
 def leans(verdicts: Sequence[Verdict], score: Score) -> dict[RunKey, float]:
     """What to add to the log of each run's worth.
 
-    The expected uses of all the judged runs together stay as the rules had them. So a judge can only move worth from one
-    run to another, and it makes no difference whether it likes to say yes or no.
+    The expected uses of all the judged runs together stay as the rules had them. So a judge can only move worth from
+    one run to another, and it makes no difference whether it likes to say yes or no.
     """
     answers = [(verdict, verdict.keep) for verdict in verdicts if verdict.keep is not None]
     if not (answers and score.weight):
@@ -139,7 +139,7 @@ def leans(verdicts: Sequence[Verdict], score: Score) -> dict[RunKey, float]:
 
 
 def _rated_alike(used: Sequence[Verdict], unused: Sequence[Verdict]) -> Iterator[tuple[Verdict, Verdict]]:
-    """Pair each used verdict with the unused ones, asked at the same time, that the rules rated next below and above."""
+    """Pair each used verdict with the unused ones of the same round that the rules rated next below and above."""
     rounds = defaultdict[int, list[Verdict]](list)
     for verdict in sorted(unused, key=lambda verdict: verdict.chance):
         rounds[verdict.depth].append(verdict)

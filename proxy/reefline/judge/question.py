@@ -1,7 +1,6 @@
 """The one question that the judge is asked, and the evidence that goes with it."""
 
 from functools import lru_cache
-from os.path import commonprefix
 
 from reefline._util.redact import redact
 from reefline_rules.judging import Question
@@ -46,8 +45,13 @@ def _passage(question: Question) -> bytes:
     if len(question.passage) > _MOST_READ:
         return _cleaned(question.before + question.passage)
     text = redact(question.before + question.passage + question.after)
-    text = text[len(commonprefix([text, redact(question.before)])) :]
-    return _tidied(text[: len(text) - len(commonprefix([text[::-1], redact(question.after)[::-1]]))])
+    text = text[_in_common(text, redact(question.before)) :]
+    return _tidied(text[: len(text) - _in_common(text[::-1], redact(question.after)[::-1])])
+
+
+def _in_common(one: str, other: str) -> int:
+    """How many characters they share at the start."""
+    return next((n for n, (a, b) in enumerate(zip(one, other, strict=False)) if a != b), min(len(one), len(other)))
 
 
 @lru_cache(maxsize=16)

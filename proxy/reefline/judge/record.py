@@ -70,7 +70,7 @@ class Score(Struct, frozen=True):
 
     @property
     def log_odds(self) -> float:
-        """Of being right where it tells two passages apart, by the low end of Wilson's interval. It is never below 0."""
+        """Of being right where it tells two passages apart, by the low end of Wilson's interval; never below 0."""
         if self.ahead <= self.behind:
             return 0.0
         right, wrong, square = self.ahead / self.usual_difference, self.behind / self.usual_difference, _CAUTION**2

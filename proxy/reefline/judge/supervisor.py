@@ -87,6 +87,7 @@ class Supervisor:
         if isinstance(error, Unavailable):
             self._retry_at = max(self._retry_at, time.monotonic() + error.retry_after)
         self.ready.clear()
+        self.wanted.clear()
         self.started.set()
         if self.down and not self.down.done():
             self.down.set_result(None)
@@ -112,7 +113,6 @@ class Supervisor:
 
     async def _rest(self) -> None:
         pause, self._pause = self._pause, min(self._pause * 2, LONGEST_PAUSE_S)
-        self.wanted.clear()
         await asyncio.sleep(max(pause, self._retry_at - time.monotonic()))
         if not self.source.is_ours:
             await self.wanted.wait()
