@@ -9,11 +9,11 @@ from importlib import import_module
 from pathlib import Path
 
 from reefline._util.redact import redact
-from reefline.judge import Judge, runtimes
+from reefline.judge import runtimes
 from reefline.judge.question import QUESTION, Evidence
 from reefline.settings.model import Settings
 from tests.judge.checkpoint import TINY, Shape, build
-from tests.judge.scripted import candidate
+from tests.judge.scripted import Asking, question
 
 SHAPES = {
     "english": Shape(50_368, 1024, 2624, 28, 16, 2),
@@ -47,17 +47,16 @@ def passes(agent, rows, runs):
 
 async def consulting(folder, bare):
     """The whole path: child process, HTTP and deadline."""
-    parts = {"task": "t", "call": "c", "after": "a"}
-    room = USUAL_TOKENS - bare - len(Evidence(candidate("", excerpt="", **parts)).within(1000))
-    judge = Judge(Settings(judge="laya", judge_model=str(folder)), None)
-    began = time.perf_counter()
+    parts = {"task": "t", "call": "c", "latest": "a"}
+    room = USUAL_TOKENS - bare - len(Evidence(question("", passage="", **parts)).within(1000))
+    began, judge = time.perf_counter(), Asking(Settings(judge="laya", judge_model=str(folder)), None)
     try:
-        status = await judge.wait_until_ready()
-        print(f"{status.kind} was {status.state} after {time.perf_counter() - began:.1f} s")
-        _, report = await judge.consult([candidate(str(n), excerpt="x" * room, **parts) for n in range(64)])
+        state = await judge.started()
+        print(f"{judge.supervisor.source.kind} was {state} after {time.perf_counter() - began:.1f} s")
+        answers, _ = await judge.consult([question(str(n), passage="x" * room, **parts) for n in range(64)])
     finally:
         await judge.close()
-    print(f"{64 - report.skipped} of 64 questions of {USUAL_TOKENS} tokens were answered in {report.ms:.0f} ms")
+    print(f"{len(answers)} of 64 questions of {USUAL_TOKENS} tokens were answered within {DEADLINE_S:g} s")
 
 
 def redaction():

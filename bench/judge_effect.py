@@ -1,69 +1,129 @@
-"""A simulation of what a judge can do to losses: none, a random one, and one that knows the future. No model runs.
+"""What a judge does to losses, by simulation: python -m bench.judge_effect FOLDER [--window N] [--prefer cost|context]
 
-python -m bench.judge_effect FOLDER
+The transcripts go through the pipeline that serves, as in `reefline simulate`, in one shuffled order. Each judge starts
+with no record. No model runs: a judge looks up how the transcript goes on, and tells the truth a set share of the time.
 """
 
 import argparse
+import asyncio
+import json
 import random
 from collections import Counter
-from collections.abc import Callable
+from contextlib import AsyncExitStack
 from pathlib import Path
+from unittest.mock import AsyncMock, patch
 
-from bench import fit_corpus
-from bench.fit_corpus import Sample
-from bench.fit_labels import next_uses, shown_and_known
+import zstandard
+
 from bench.rig import show
-from reefline_rules.analysis.blocks import BlockCache
-from reefline_rules.analysis.transcript import Transcript
-from reefline_rules.conversation import Message
-from reefline_rules.hindsight import count_losses
-from reefline_rules.plan import Budget, Options
-from reefline_rules.planner import Planner
-from reefline_rules.view import apply
+from reefline.judge import Judge
+from reefline.judge.notebook import Notebook
+from reefline.judge.systemone.client import Client
+from reefline.settings.model import Settings
+from reefline.simulate.requests import Requests
+from reefline.simulate.simulation import Simulation
+from reefline.simulate.steps import Source
+from reefline.wire.messages import MessageCache, total
+from reefline.wire.tokens import load_o200k
+from reefline_rules.conversation import Role
+from reefline_rules.judging import marks_written
 
-TRIGGER, BUDGET = 48_000, Budget(target=33_000, limit=60_000)
-USED_LINES = 3  # a result counts as used if the model goes on to quote this many of its lines
-PLANNER, ANALYST = Planner(), BlockCache(100_000_000)
-Judge = Callable[[bool], float]
-"""From whether a result will really be used, to the chance of keep."""
-
-
-def verdicts(transcript: Sample, depth: int, judge: Judge) -> dict[str, float]:
-    whole, past = Transcript(transcript.messages, ANALYST), Transcript(transcript.messages[:depth], ANALYST)
-    uses = next_uses(whole, len(past.steps), *shown_and_known(past)).keys()
-    used = {entry.at for entry in past.results if len(uses & past.read(entry).lines) >= USED_LINES}
-    return {each.key: judge(each.at in used) for each in PLANNER.candidates(past.messages, Options())}
+WARM_UP = 3  # transcripts, of those that outgrow the window
+JUDGES = {"knows the future": 1.0, "right 3 times in 4": 0.75, "random": 0.5, "always wrong": 0.0}
 
 
-def size(messages: list[Message]) -> int:
-    return sum(block.tokens for message in messages for block in message.blocks)
+class Future:
+    """Takes the place of the model behind the judge's client."""
+
+    def __init__(self, messages):
+        self.sizes = [sum(block.tokens for block in message.blocks) for message in messages]
+        self.written = {n: marks_written(message) for n, message in enumerate(messages) if message.role is Role.MODEL}
+        self.truth = {}
+
+    def note(self, verdicts):
+        """These were opened together, so they are about the same stretch of the transcript."""
+        if verdicts:
+            marks, size = set(), sum(self.sizes[: verdicts[0].depth])
+            for number in range(verdicts[0].depth, len(self.sizes)):
+                marks |= self.written.get(number, set())
+                if (size := size + self.sizes[number]) >= verdicts[0].until and number in self.written:
+                    break
+            self.truth |= {verdict.key: not marks.isdisjoint(verdict.marks) for verdict in verdicts}
+        return verdicts
+
+    async def play(self, simulation, judge, right, dice):
+        async def rank(_, question):
+            return float(self.truth[question.key] == (dice.random() < right))
+
+        opened = Notebook.open
+        with patch.object(Client, "rank", rank), patch.object(Notebook, "open", lambda *a: self.note(opened(*a))):
+            return await simulation.with_proxy(judge)
 
 
-def play(transcript: Sample, judge: Judge | None) -> Counter[str]:
-    totals, shortened, depth = Counter[str](), list[Message](), 0
-    for start, end in transcript.answers():
-        history = transcript.messages[:start]
-        sent = shortened + history[depth:]
-        if (before := size(sent)) > TRIGGER:
-            relief = PLANNER.relieve(history, BUDGET, Options(), verdicts(transcript, start, judge) if judge else {})
-            if before > BUDGET.limit or relief.tokens <= 0.75 * before:
-                sent = shortened = apply(history, relief.plan)
-                depth = start
-        lost = sum(count_losses(history, sent, transcript.messages[start:end]))
-        totals.update(losses=lost, turns=bool(lost))
-    return totals
+async def load(path, tokenizer):
+    with zstandard.open(path, "rb") if path.suffix == ".zst" else path.open("rb") as file:
+        body = json.load(file)
+    system = [{"role": "system", "content": body["system"]}] if body.get("system") else []
+    requests, cache = Requests(), MessageCache()
+    requests.add_body({"model": "simulated", "max_completion_tokens": 4096, "messages": system + body["messages"]})
+    last = requests.steps[-1]
+    entries = [cache.message(last.dialect, raw) for raw in (*last.last.history(), *last.answer)]
+    size = await total(entries, tokenizer)
+    return Source(path.name, "request bodies", requests.steps), [entry.message for entry in entries], size
 
 
-def main() -> None:
+async def compare(paths, settings, seed, names):
+    tokenizer, totals, played = load_o200k(), {name: Counter() for name in ("none", *names)}, 0
+    dice = {name: random.Random(seed) for name in names}
+    async with AsyncExitStack() as stack:
+        stack.enter_context(patch.object(Client, "check", AsyncMock()))
+        judges = {name: Judge(settings, None, quiet=True, rehearsal=True) for name in names}
+        for judge in judges.values():
+            stack.push_async_callback(judge.close)
+            await judge.wait_until_ready()
+        for path in paths:
+            source, messages, size = await load(path, tokenizer)
+            if size <= settings.window:
+                continue
+            simulation, future = Simulation(source, settings, tokenizer, lambda: None), Future(messages)
+            await simulation.measure()
+            results = {"none": await simulation.with_proxy(None)}
+            for name, judge in judges.items():
+                results[name] = await future.play(simulation, judge, JUDGES[name], dice[name])
+            played += 1
+            for name, figures in results.items():
+                lost = figures.lost_names + figures.lost_lines
+                totals[name].update(all=lost, all_reliefs=figures.reliefs, failures=figures.failures)
+                if played > WARM_UP:
+                    totals[name].update(lost=lost, turns=figures.turns_with_losses)
+                else:
+                    totals[name].update(requests=figures.requests, reliefs=figures.reliefs)
+        standings = {name: (await judge.standings())[0] for name, judge in judges.items()}
+    return totals, standings, played
+
+
+def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("folder", type=Path, help="transcripts, as Chat Completions bodies")
-    transcripts = fit_corpus.load(parser.parse_args().folder)
-    judges: dict[str, Judge | None] = {"none": None, "knows the future": float, "always wrong": lambda used: 1 - used}
-    for seed in range(5):
-        judges[f"random and certain, seed {seed}"] = lambda _, dice=random.Random(seed): dice.choice((0, 1))  # noqa: B008
-    results = {name: sum((play(each, judge) for each in transcripts), Counter()) for name, judge in judges.items()}
-    rows = [[name, r["losses"], r["losses"] / results["none"]["losses"], r["turns"]] for name, r in results.items()]
-    show("Simulated judges", [["judge", "lost names and lines", "over no judge's", "turns with a loss"], *rows])
+    parser.add_argument("folder", type=Path, help="transcripts, as Chat Completions bodies in .json or .json.zst files")
+    parser.add_argument("--window", type=int, default=64_000)
+    parser.add_argument("--prefer", choices=("cost", "context"), default="context")
+    parser.add_argument("--seed", type=int, default=0, help="for the order of the transcripts and the judges' mistakes")
+    parser.add_argument("--judge", action="append", choices=JUDGES, help="only these")
+    given = parser.parse_args()
+    paths = sorted([*given.folder.glob("*.json"), *given.folder.glob("*.json.zst")])
+    random.Random(given.seed).shuffle(paths)
+    settings = Settings(window=given.window, prefer=given.prefer, judge="http://127.0.0.1:1", judge_deadline=600)
+    totals, standings, played = asyncio.run(compare(paths, settings, given.seed, given.judge or list(JUDGES)))
+    none = totals["none"]
+    if any(each["failures"] for each in totals.values()):
+        raise SystemExit("The pipeline failed on some requests, so the figures mean nothing")
+    rows = [["judge", "losses", "over none's", "blind turns", "with the warm-up", "weight", "questions a relief"]]
+    for name, each in totals.items():
+        record = (standings[name].weight, standings[name].verdicts // each["all_reliefs"]) if name in standings else ()
+        shares = each["lost"] / none["lost"], each["turns"] / none["turns"], each["all"] / none["all"]
+        rows.append([name, each["lost"], *shares, *(record or ("", ""))])
+    warm_up = f"{WARM_UP} of {played} transcripts ({none['requests']} requests, {none['reliefs']} reliefs)"
+    show(f"Simulated judges, after a warm-up of {warm_up}", rows)
 
 
 if __name__ == "__main__":

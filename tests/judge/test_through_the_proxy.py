@@ -44,22 +44,9 @@ async def consultations(server):
     return [record.judge for record in await journal(server) if record.judge]
 
 
-def without_ids(requests):
-    texts = [request.text for request in requests]
-    for id in marker_ids("".join(texts)):
-        texts = [text.replace(id, "") for text in texts]
-    return texts
-
-
-@pytest.fixture
-async def rules_alone(provider, proxy, tmp_path):
+async def test_a_judge_that_foresees_earns_weight_and_then_saves_losses(scripted, provider, proxy, tmp_path):
     await play(TURNS, await proxy(window=treasure.WINDOW, state_dir=str(tmp_path / "alone")))
-    requests, provider.requests = provider.requests, []
-    return requests
-
-
-async def test_a_judge_that_foresees_earns_weight_and_then_saves_losses(scripted, provider, proxy, rules_alone):
-    scripted.reply = treasure.seer
+    rules_alone, provider.requests, scripted.reply = provider.requests, [], treasure.seer
     server = await proxy(window=treasure.WINDOW, judge=scripted.url, judge_deadline=60)
     await play(TURNS, server)
     first, *_, last = await consultations(server)
@@ -75,16 +62,6 @@ async def test_a_judge_that_foresees_earns_weight_and_then_saves_losses(scripted
     for seed, model, outcome in [(1, MODEL, "answered"), (2, "stranger", "background")]:
         await play(treasure.session(20, seed), restarted, model=model)
         assert (await consultations(restarted))[-1].outcome == outcome
-
-
-@pytest.mark.parametrize("reply", [treasure.liar, lambda state: 0.99], ids=["always wrong", "always says keep"])
-async def test_a_judge_that_adds_nothing_changes_no_request(scripted, provider, proxy, rules_alone, reply):
-    scripted.reply = reply
-    server = await proxy(window=treasure.WINDOW, judge=scripted.url)
-    await play(TURNS, server)
-    assert without_ids(provider.requests) == without_ids(rules_alone)
-    (standing,) = await server.judge.standings()
-    assert standing.comparisons > 10 and standing.accuracy <= 0.5 and not standing.weight
 
 
 async def test_no_relief_waits_for_a_judge_on_trial(scripted, proxy):
@@ -128,15 +105,17 @@ async def test_plans_hold_and_a_tape_replays_while_the_weight_moves(scripted, pr
     assert (len(scripted.requests), len(provider.requests)) == (asked, len(TURNS))
 
 
-async def test_simulate_shows_the_record_of_its_own_run_and_stores_none(scripted, command, store, tmp_path):
-    scripted.reply = treasure.seer
-    log = treasure.saved(tmp_path / "body.json", TURNS)
+async def test_in_simulate_a_wrong_judge_changes_nothing_and_no_record_is_stored(scripted, command, store, tmp_path):
+    scripted.reply = treasure.liar
+    log = treasure.saved(tmp_path / "body.json", TURNS[:50])
     flags = f"--window={treasure.WINDOW}", "--tokenizer=bytes", f"--judge={scripted.url}"
     code, output, errors = await command("simulate", log, "--json", *flags)
     assert code == 0, errors
     found = json.loads(output)
-    assert found["total"]["with_judge"]["lost_lines"] < found["total"]["reefline"]["lost_lines"]
-    assert "is trusted" in found["judge_records"][0]["summary"] and not await standings(store)
+    for figure in ("input_tokens", "cached_tokens", "lost_lines", "reliefs"):
+        assert found["total"]["with_judge"][figure] == found["total"]["reefline"][figure] > 0
+    (standing,) = found["judge_records"]
+    assert standing["accuracy"] < 0.3 and "no relief waits" in standing["summary"] and not await standings(store)
 
 
 async def test_status_and_report_say_how_the_judge_stands(scripted, proxy, command):
@@ -144,8 +123,8 @@ async def test_status_and_report_say_how_the_judge_stands(scripted, proxy, comma
     server = await proxy(window=treasure.WINDOW, judge=scripted.url)
     await play(TURNS[:30], server)
     (standing,) = await server.judge.standings()
-    for words in (["report"], ["status", "--port", server.url.rpartition(":")[2]]):
-        _, output, errors = await command(*words)
+    for name in ("report", "status"):
+        _, output, errors = await command(name)
         assert standing.summary in " ".join(output.split()), errors
 
 
