@@ -6,7 +6,7 @@ from collections.abc import Container, Mapping
 from dataclasses import dataclass
 
 from reefline_rules.analysis import passages
-from reefline_rules.analysis.tools import call_texts
+from reefline_rules.analysis.tools import call_texts, short_path
 from reefline_rules.analysis.transcript import PlacedBlock, Transcript
 from reefline_rules.conversation import Block, Kind, Message
 from reefline_rules.ladder.climb import Ladder
@@ -118,4 +118,4 @@ def _latest(transcript: Transcript) -> str:
 
 def _deed(entry: PlacedBlock) -> str:
     arguments = _ends(entry.block.text) if entry.block.kind is Kind.CALL else ""
-    return f"{entry.call.tool} {' '.join(entry.call.paths) or arguments}"
+    return f"{entry.call.tool} {' '.join(map(short_path, entry.call.paths)) or arguments}"

@@ -22,8 +22,8 @@ class Profile:
     models: tuple[str, ...] = ()
 
 
-# Laya reads 512 tokens, question included, and its time grows with each of them; docs/judge.md has the figures.
-LAYA = Profile("Laya", "english", 700, {400: b"max_tokens_exceeded", 413: b""})
+# Laya reads 512 tokens, question included, and its time grows with each of them; docs/speed.md has the figures.
+LAYA = Profile("Laya", "english", 1000, {400: b"max_tokens_exceeded", 413: b""})
 
 # The others read 8,000 tokens or more. 4,000 bytes is also within the 2,048 on which the first Nimble was trained.
 JEV = Profile(
