@@ -4,13 +4,14 @@ import math
 import re
 from collections.abc import Container, Mapping
 from dataclasses import dataclass
+from typing import Any, cast
 
 from reefline_rules.analysis import passages
 from reefline_rules.analysis.tools import call_texts, short_path
 from reefline_rules.analysis.transcript import PlacedBlock, Transcript
 from reefline_rules.conversation import Block, Kind, Message
 from reefline_rules.ladder.climb import Ladder
-from reefline_rules.plan import Budget, Options
+from reefline_rules.plan import Budget, Candidate, Options
 from reefline_rules.ranking.runs import Leans, Run, RunKey
 
 _PART = 2000  # characters of each part of the evidence; the judge redacts these and then cuts them to its own size
@@ -44,7 +45,7 @@ def questions(
 ) -> list[Question]:
     """About the runs, other than the `known` ones, where an answer could do most for a relief now, best first."""
     ladder = Ladder(transcript, budget, options, None)
-    ladder.climb(leans)
+    ladder.climb(cast(Any, leans))
     runs = ladder.ranking.runs(10_000) if ladder.ranking else []
     request = transcript.request()
     task, latest = _ends(request.block.text) if request else "", _latest(transcript)
@@ -53,6 +54,10 @@ def questions(
         if run.key not in known and run.key not in found and len(found) < limit:
             found[run.key] = _question(transcript, run, task, latest)
     return list(found.values())
+
+
+def candidates(transcript: Transcript, options: Options, limit: int) -> list[Candidate]:
+    return []
 
 
 def marks_written(message: Message) -> set[int]:
@@ -76,7 +81,7 @@ def verdicts_for(transcript: Transcript, leans: Leans) -> dict[str, float]:
     return {f"{places[digest]}.{run}": round(lean, 3) for (digest, run), lean in leans.items() if digest in places}
 
 
-def verdicts_by_entry(transcript: Transcript, verdicts: Mapping[str, float]) -> Leans:
+def verdicts_by_entry(transcript: Transcript, verdicts: Mapping[str, float]) -> Mapping[Any, float]:
     """The reverse of `verdicts_for`. A verdict that names no run of this history is passed over."""
     leans = {}
     for name, lean in verdicts.items():

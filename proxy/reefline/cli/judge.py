@@ -115,10 +115,10 @@ def _export(logs: list[Path], folder: Path, settings: Settings) -> "Exported":
 
 
 async def _read(source: "Source", exporter: "Exporter") -> None:
-    from reefline.wire.agent_signs import conversation_of
-    from reefline.wire.body import BodyReader
+    from reefline.wire.body_reader import BodyReader
     from reefline.wire.json_spans import OverLimit, Unreadable
-    from reefline.wire.messages import MessageCache, total
+    from reefline.wire.media import rule_for
+    from reefline.wire.messages import Counter, MessageCache, count
     from reefline.wire.tokens import BYTES
 
     cache, unread = MessageCache(), 0
@@ -130,8 +130,9 @@ async def _read(source: "Source", exporter: "Exporter") -> None:
         except (Unreadable, OverLimit):
             unread += 1
             continue
-        await total([*history.entries, *answer], BYTES)
-        exporter.take(conversation_of(history, {}), history.messages(), [entry.message for entry in answer])
+        await history.load(counter := Counter(BYTES, rule_for(step.model)))
+        await count(answer, counter)
+        exporter.take(history.opening().content_hash.hex(), history.messages(), [entry.message for entry in answer])
     exporter.end_log()
     if unread:
         _note(f"{source.name}: left out {unread} requests whose history Reefline cannot read")
