@@ -7,8 +7,12 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 from rich.cells import cell_len
 
+from reefline.formats.plan import StoredPlan
 from reefline.formats.record import Diagnosis, Edit, Timings, Usage
 from reefline.journal.metrics import MAX_LABEL_VALUES, Metrics, Totals
+from reefline.store import Archived
+from reefline_rules.conversation import Address
+from reefline_rules.plan import Cut, Plan
 from tests.store.fixtures import record
 
 
@@ -142,3 +146,14 @@ def test_totals_count_only_refusals_that_happened():
     metrics.observe(record(outcome="refused", shadow=True, **sizes))
     metrics.observe(record(outcome="refused", reason="held-history", dialect="responses", status=400))
     assert metrics.totals() == Totals(4, 1, 0, 1, 1, 300, 180, 1, {"responses": 1})
+
+
+async def test_explain_names_a_cuts_file_but_shows_its_command_only_with_what_was_sent(store, cli):
+    titles = {"reef:1": "Bash mysql -phunter2 shop.db", "reef:2": "Read src/a.py"}
+    cuts = tuple(Cut(Address(n, 0), "[gone]", id, "excerpt", titles[id][:4], 9, 1) for n, id in enumerate(titles))
+    originals = [Archived(id, "result", title, "text") for id, title in titles.items()]
+    await store.plans.put_plan("p", StoredPlan(plan=Plan(cuts), salt="", unbound=0).encode(), [], originals)
+    await store.journal.append([record(outcome="relieved", plan="p")])
+    plain, sent = (await cli("explain"))[1], (await cli("explain", "--sent"))[1]
+    assert b"Read src/a.py" in plain and b"Bash (" in plain and b"hunter2" not in plain
+    assert b"hunter2" in sent and sent.count(b"[gone]") == 2

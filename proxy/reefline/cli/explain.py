@@ -3,6 +3,7 @@
 import argparse
 import asyncio
 import json
+import re
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
@@ -10,6 +11,7 @@ from datetime import datetime
 
 import msgspec
 
+from reefline._util.redact import redact
 from reefline._util.terminal import printable
 from reefline.cli.options import add_json, add_settings
 from reefline.cli.tables import cell
@@ -20,6 +22,7 @@ from reefline.settings.model import Settings
 from reefline.store import Store, opened
 
 _CUTS_SHOWN = 10
+_TOOL_AND_FILE = re.compile(r"\S+ [\w…./\\-]+\.\w{1,5}")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -61,13 +64,21 @@ async def _sent(store: Store, record: Record, as_json: bool) -> str:
     if not texts:
         return f"Nothing was cut from request {record.id}."
     lead = ["In shadow mode, the request was forwarded as it came. This would have been sent."] * record.shadow
-    return "\n\n".join([*lead, *(f"==> {cell(_label(entry))}\n{printable(text)}" for entry, text in texts)])
+    return "\n\n".join(
+        [*lead, *(f"==> {cell(_label(entry, entry.title))}\n{printable(text)}" for entry, text in texts)]
+    )
 
 
-def _label(entry: cuts.Entry) -> str:
+def _public_title(entry: cuts.Entry) -> str:
+    """A command may hold a secret of any shape, and this output gets pasted into bug reports. `--sent` shows it."""
+    is_plain = entry.id == cuts.FOLDED or _TOOL_AND_FILE.fullmatch(entry.title)
+    return redact(entry.title if is_plain else entry.tool or entry.reason)
+
+
+def _label(entry: cuts.Entry, title: str) -> str:
     ids = " ".join(part.id for part in entry.parts) if entry.id == cuts.FOLDED else entry.id
     sizes = f"{entry.tokens_before:,} -> {entry.tokens_after:,} tokens"
-    return f"{entry.title} ({entry.reason}, message {entry.message}): {sizes}, {ids}"
+    return f"{title} ({entry.reason}, message {entry.message}): {sizes}, {ids}"
 
 
 async def _described(store: Store, record: Record) -> str:
@@ -81,7 +92,7 @@ async def _described(store: Store, record: Record) -> str:
     reasons = Counter(edit.reason for edit in origin.edits)
     lines.append(("Edits", ", ".join(f"{count} {reason}" for reason, count in reasons.most_common())))
     largest = sorted(entries, key=lambda entry: entry.tokens_after - entry.tokens_before)[:_CUTS_SHOWN]
-    lines += [("", _label(entry)) for entry in largest]
+    lines += [("", _label(entry, _public_title(entry))) for entry in largest]
     if entries:
         lines.append(("", f"`reefline explain {record.id} --sent` prints what stood in their place"))
     lines += [("Warning", warning) for warning in record.warnings]

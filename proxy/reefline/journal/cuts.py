@@ -29,6 +29,7 @@ class Entry(Struct):
     tokens_before: int = 0
     tokens_after: int = 0
     parts: list["Entry"] = []
+    tool: str = ""
 
     def leaves(self) -> list["Entry"]:
         return [leaf for part in self.parts for leaf in part.leaves()] if self.parts else [self]
@@ -98,7 +99,7 @@ async def outline(stored: StoredPlan, origin: Record, originals: Originals) -> l
         original = await originals.get(cut.id)
         title = original.title if original else cut.tool or "An original that is no longer stored"
         sizes = round(cut.tokens_before * scale), round(cut.tokens_after * scale)
-        entries.append(Entry(cut.id, title, cut.reason, cut.at.message, *sizes))
+        entries.append(Entry(cut.id, title, cut.reason, cut.at.message, *sizes, tool=cut.tool))
     return entries
 
 
