@@ -1,8 +1,10 @@
 """Every type of block in the providers' SDKs is known, and reading it better moves no identity and no address."""
 
 import json
+import random
 import re
 import typing
+from contextlib import suppress
 from hashlib import sha256
 
 import anthropic.types.beta
@@ -16,6 +18,7 @@ from google.genai.types import Part
 
 from reefline.wire.dialects import DIALECTS
 from reefline.wire.identity import parse_message
+from reefline.wire.json_spans import Unreadable
 from reefline_rules.conversation import Kind
 from tests.wire.examples import EXAMPLES, LOG, TEXT, model, says
 
@@ -82,6 +85,25 @@ def test_an_example_is_read_as_its_blocks(dialect, message, expected):
         if block.kind in (Kind.RESULT, Kind.MEDIA) and block.text and not block.sealed:
             DIALECTS[dialect].slots(cut := json.loads(json.dumps(message)))[index].put("<marker>")
             assert json.dumps(cut).count("<marker>") == 1
+
+
+def places(value):
+    for key in list(value) if isinstance(value, dict) else range(len(value)) if isinstance(value, list) else ():
+        yield value, key
+        yield from places(value[key])
+
+
+@pytest.mark.parametrize("name", EXAMPLES)
+def test_a_misshapen_message_is_read_or_unreadable_but_never_a_fault(name):
+    dice, read = random.Random(name), 0
+    for _ in range(1500):
+        message = json.loads(json.dumps(dice.choice(EXAMPLES[name])[0]))
+        holder, key = dice.choice(list(places(message)))
+        holder[key] = dice.choice([None, "", "text", 1, True, [], {}, ["x"], [{}], {"a": 1}])
+        with suppress(Unreadable):
+            blocks, read = parse_message(DIALECTS[name], message).message.blocks, read + 1
+            assert all(isinstance(value, str) for b in blocks for value in (b.text, b.call_id, b.tool)), message
+    assert read > 500
 
 
 # Taken from the first release, over the examples that it had. Plans in users' stores depend on these: never change one.

@@ -76,7 +76,7 @@ def measure(part: Any) -> Medium:
                 return Medium("image", math.ceil(width), math.ceil(height), detail=detail)
             if not payload.startswith(("/9j/", "_9j_"), start):  # only a JPEG's header is long
                 break
-    is_image = isinstance(part, str) or "image" in part or "image" in labels or "screenshot" in labels
+    is_image = (isinstance(part, dict) and "image" in part) or "image" in labels or "screenshot" in labels
     return Medium("image" if is_image else "other", detail=detail)
 
 
@@ -97,6 +97,8 @@ def _decoded(encoded: str) -> bytes:
 
 
 def _pages(pdf: bytes) -> int:
+    if not re.search(rb"startxref\s+\d+\s+%%EOF", pdf[-2048:]):  # the library would search all of it, line by line
+        return 0
     import pypdf
 
     logging.getLogger("pypdf").setLevel(logging.CRITICAL)  # its warnings quote the document

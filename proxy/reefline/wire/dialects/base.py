@@ -167,8 +167,6 @@ class Dialect(ABC):
         kind = part.get("type")
         if kind in ("text", "input_text", "output_text") and isinstance(part.get("text"), str):
             yield slots.text(part, "text", template, part)
-        elif isinstance(kind, list | dict):
-            raise TypeError("a part's type is not a name")
         elif kind in self.media_types and template.kind in (Kind.USER, Kind.RESULT):
             yield self.medium(part, template.call_id)
         else:
