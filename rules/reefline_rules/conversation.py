@@ -4,6 +4,9 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple
 
+BY_ORDER = "?"
+"""The call id of a result that has none. It answers the oldest call of the turn before that is still unanswered."""
+
 
 class Role(StrEnum):
     SYSTEM = "system"

@@ -35,7 +35,7 @@ class Hindsight:
             if entry.block.kind is Kind.CALL:
                 self._hidden.pop(call.signature, None)
                 self._note_change(call.act, call.paths)
-            elif entry.block.kind is Kind.RESULT and entry.call_block:
+            elif entry.is_output and entry.call_block:
                 reason = _CHAPTER if entry.at.message in folded else cuts.get(entry.at)
                 if reason and call.act not in (Act.WRITE, Act.EDIT, Act.TODO):
                     self._hidden[call.signature] = reason, call.paths if call.act in (Act.READ, Act.VIEW) else ()

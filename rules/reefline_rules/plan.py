@@ -21,6 +21,10 @@ class Budget:
     """The provider's tokens for each of these, for the figures in warnings."""
     max_images: int | None = None
     """A limit on the number of images, where the provider has one. The oldest go first, and the newest never."""
+    max_messages: int | None = None
+    """A limit on the number of messages, where the provider has one."""
+    max_string: int | None = None
+    """A limit on the characters of one string, where the provider has one. No result stays longer."""
     keep_pins: bool = False
     """Use no last resort, and leave a person's media alone, even if the plan is then over the limit."""
 
@@ -62,42 +66,48 @@ class Rewrite:
 
     at: Address
     text: str
+    alone: bool = False
+    """Whether this text is all that is left of a model's turn, without its thinking and its calls."""
 
 
 @dataclass(frozen=True, slots=True)
 class Fold:
-    """Whole steps, `messages[start:end]`, whose place a note in the user's role takes.
+    """Whole steps, `messages[start:end]`, of which only the blocks in `keep` are sent, in their own roles and order.
 
     Both bounds are the first message of a model's turn, except that a last resort may fold up to the history's end.
-    The blocks in `keep` (user turns, their media and standing instructions; never calls or results) follow the note,
-    verbatim and in order. One fold may begin where another ends. The note may be empty where an earlier fold's note
-    accounts for this one.
+    One fold may begin where another ends. No turn is invented: the index of the steps is one of the `rewrites`, in the
+    result of a call that is kept to carry it. If no call can, `note` says what is gone, and quotes no output.
+
+    In version 1 `rewrites` is None, and `note` is a turn in the user's role that comes before the blocks in `keep`.
     """
 
     start: int
     end: int
     note: str
+    """It is added to the message before the fold."""
     keep: tuple[Address, ...] = ()
     ids: tuple[str, ...] = ()
-    """The chapters that the note names."""
+    """The chapters that hold these steps."""
     tokens_before: int = 0
     tokens_after: int = 0
     rewrites: tuple[Rewrite, ...] | None = None
-    """The blocks in `keep` whose text changes. Not in version 1."""
-    quoted: tuple[tuple[int, int, int], ...] = ()
-    """Runs `(step, start, end)`: these characters of `text` are verbatim from that step."""
+    """The blocks in `keep` whose text changes."""
+    quoted: tuple[tuple[int, int, int, int], ...] = ()
+    """Runs `(step, start, end, offset)`: `text[start:end]` stands at this offset of an unwrapped block of that step."""
+    whole: tuple[tuple[int, int], ...] = ()
+    """The blocks that are sent unchanged, each as its step and the number of its section in the step's chapter."""
 
     @property
     def text(self) -> str:
         """All that Reefline wrote or shortened in the place of these steps."""
-        return "\n\n".join(filter(None, (self.note, *(rewrite.text for rewrite in self.rewrites or ()))))
+        return "".join(f"{text}\n\n" for text in (self.note, *(each.text for each in self.rewrites or ())) if text)
 
 
 @dataclass(frozen=True, slots=True)
 class Plan:
     """Edits to a history, with their final text. Both lists are in order, and no cut lies inside a fold.
 
-    Users' stores hold these three classes by field name: add fields with defaults, and rename none.
+    Users' stores hold these classes by field name: add fields with defaults, and rename none.
     """
 
     cuts: tuple[Cut, ...] = ()
@@ -106,11 +116,14 @@ class Plan:
     """How many messages, from the first, hold the evidence for all that the plan states. Not in version 1."""
     step_starts: tuple[int, ...] = ()
     """The first message of step 1, 2 and so on, up to the last folded step."""
+    uncited: tuple[int, ...] = ()
+    """The messages that lose their citations, since those name documents by a position that the plan has changed."""
 
     @property
     def reach(self) -> int:
         """How many messages come up to the last edit."""
-        return max([0, *(cut.at.message + 1 for cut in self.cuts[-1:]), *(fold.end for fold in self.folds[-1:])])
+        edited = (*(cut.at.message for cut in self.cuts[-1:]), *self.uncited[-1:])
+        return max([0, *(number + 1 for number in edited), *(fold.end for fold in self.folds[-1:])])
 
     @property
     def saved(self) -> int:

@@ -9,13 +9,10 @@ from reefline_rules.analysis.blocks import BlockCache
 from reefline_rules.analysis.transcript import Transcript
 from reefline_rules.conversation import Message, Role
 from reefline_rules.hindsight import Hindsight
-from reefline_rules.ladder.climb import ARRIVAL, Ladder
-from reefline_rules.ladder.filling import fill
-from reefline_rules.ladder.pins import can_excerpt, find_pins
-from reefline_rules.plan import Brief, Budget, Candidate, Makeup, Options, Original, Plan, Relief, Rung
-from reefline_rules.render import excerpts, originals
-
-_ARRIVAL_EVIDENCE = 30_000  # tokens
+from reefline_rules.ladder import arrival
+from reefline_rules.ladder.climb import Ladder
+from reefline_rules.plan import Brief, Budget, Candidate, Makeup, Options, Original, Plan, Relief
+from reefline_rules.render import originals
 
 
 class Planner:
@@ -31,7 +28,7 @@ class Planner:
 
     def candidates(self, messages: Sequence[Message], options: Options, limit: int = 64) -> list[Candidate]:
         """Old results for a judge to rank, largest first."""
-        return judging.candidates(self.transcript(messages), options, limit)
+        return judging.candidates(self.transcript(messages, options), options, limit)
 
     def relieve(
         self,
@@ -43,10 +40,12 @@ class Planner:
     ) -> Relief:
         """The best plan, even if it is over the limit. `verdicts` gives the chance of keep for `Candidate.key`s.
 
-        Of the `previous` plan only the arrival floor's cuts matter: those results do not grow back while they are new.
+        Of the `previous` plan, the arrival floor's cuts matter, since those results do not grow back while they are
+        new, and so does whether it moved documents that citations name.
         """
-        transcript = self.transcript(messages)
-        return Ladder(transcript, budget, options, previous).climb(judging.verdicts_by_entry(transcript, verdicts))
+        transcript = self.transcript(messages, options)
+        ladder = Ladder(transcript, budget, _as_it_acts(transcript, options), previous)
+        return ladder.climb(judging.verdicts_by_entry(transcript, verdicts))
 
     def admit(self, messages: Sequence[Message], floor: int, options: Options, previous: Plan | None) -> Relief | None:
         """The previous plan, plus excerpts of the results over `floor` that the model has not seen yet.
@@ -58,50 +57,35 @@ class Planner:
         seen = max([seen, *(fold.end - 1 for fold in plan.folds)])
         if not any(block.tokens > floor for message in messages[seen + 1 :] for block in message.blocks):
             return None
-        transcript, cut_already = self.transcript(messages), {cut.at for cut in plan.cuts}
-        pins = find_pins(transcript, options).results
-        cuts, archived = [], []
-        for entry in transcript.results:
-            is_new = entry.at.message > seen and entry.at not in cut_already and pins.get(entry, "newest") == "newest"
-            if not (is_new and entry.block.tokens > floor and can_excerpt(entry)):
-                continue
-            source = excerpts.in_place(transcript, entry)
-            if stub := excerpts.excerpted(transcript, source, ARRIVAL, options):
-                fill(
-                    transcript,
-                    transcript.horizon(_ARRIVAL_EVIDENCE),
-                    [source],
-                    (),
-                    floor * 0.95 - stub.tokens_after,
-                    {},
-                )
-                cuts.append(excerpts.excerpted(transcript, source, ARRIVAL, options) or stub)
-                archived.append(excerpts.original(entry, options))
-        if not cuts:
-            return None
-        plan = replace(plan, cuts=tuple(sorted((*plan.cuts, *cuts), key=lambda cut: cut.at)))
-        step = Rung("arrival floor", Plan(tuple(cuts)).saved, "no other new result is over the floor")
-        return Relief(plan, tuple(archived), transcript.tokens - plan.saved, (step,))
+        transcript = self.transcript(messages, options)
+        return arrival.admit(transcript, seen, floor, _as_it_acts(transcript, options), plan)
 
     def makeup(self, messages: Sequence[Message], plan: Plan, options: Options) -> Makeup:
         """Where the tokens are under a plan, and the largest items by name. Messages are counted from 1."""
-        return view.makeup(self.transcript(messages), plan, options)
+        return view.makeup(self.transcript(messages, options), plan, options)
 
-    def hindsight(self, messages: Sequence[Message], plan: Plan) -> Hindsight:
+    def hindsight(self, messages: Sequence[Message], plan: Plan, options: Options | None = None) -> Hindsight:
         """`messages` is the history that the plan was made for. It may go on by the turn that is yet to be judged."""
-        return Hindsight(self.transcript(messages), plan)
+        return Hindsight(self.transcript(messages, options), plan)
 
     def brief(self, messages: Sequence[Message], options: Options, tokens: int) -> Brief:
         """The opening turn, an index of about `tokens` at most, and the open request, which may be the opening turn."""
-        return handoff.brief(self.transcript(messages), options, tokens)
+        return handoff.brief(self.transcript(messages, options), options, tokens)
 
     def originals(self, messages: Sequence[Message], plan: Plan, options: Options) -> tuple[Original, ...]:
         """What the markers of an existing plan lead to, rebuilt from its history. `options` holds the plan's salt."""
         return originals.of_plan(self.transcript(messages, options), plan, options)
 
     def transcript(self, messages: Sequence[Message], options: Options | None = None) -> Transcript:
-        """The messages as steps. Several questions in a row are about the same messages, so the last is kept."""
-        last = self._last
-        if (asked := tuple(messages)) != last.messages:
-            last = self._last = Transcript(asked, self._cache)
+        """The messages as steps. The next question is mostly about the same history, so the last answer is kept."""
+        last, patterns = self._last, options.output_patterns if options else ()
+        if (asked := tuple(messages)) != last.messages or patterns != last.signs.patterns:
+            last = self._last = Transcript(asked, self._cache, patterns, last)
         return last
+
+
+def _as_it_acts(transcript: Transcript, options: Options) -> Options:
+    """An agent that writes its actions as text has tools, although its requests offer none."""
+    if options.has_tools or any(entry.call_block for entry in transcript.results):
+        return replace(options, has_tools=True)
+    return replace(options, recall_command=None)

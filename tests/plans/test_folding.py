@@ -37,7 +37,7 @@ async def test_a_standing_instruction_keeps_its_role_and_place_when_its_step_fol
     wanted = [("user", turn.user) for turn in turns if turn.user]
     wanted.insert(2, ("system", RULE))
     assert [entry for entry in said if entry in wanted] == wanted
-    assert said[1] == wanted[0] and marker_ids(said[2][1]), "the index follows the opening turn"
+    assert said[1:] == wanted, "nothing else is in the user's or the system's role"
     assert sum(part.kind == "call" for part in got.parts) < 30
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from reefline_rules.analysis.notices import is_human
+from reefline_rules.analysis.clients.notices import human_words
 from reefline_rules.conversation import Kind
 from reefline_rules.plan import Budget, Options
 from reefline_rules.planner import Planner
@@ -31,7 +31,7 @@ def test_user_turns_and_standing_instructions_stay_in_order_while_stale_notices_
     ],
 )
 def test_a_person_is_told_from_a_client(text, human):
-    assert is_human(block(Kind.USER, text)) == human
+    assert bool(human_words(block(Kind.USER, text))) == human
 
 
 @pytest.mark.parametrize("steps", [100, 2000])
@@ -57,7 +57,7 @@ def test_the_index_names_files_and_outcomes_and_quotes_what_was_written():
     talk.user("Look around first.")
     talk.go_on(90)
     talk.relieve(900)
-    assert all(text in talk.text for text in ("Changed: tide.py", "you wrote src/tide.py", line))
+    assert all(text in talk.text for text in ("Changed: src/tide.py", "you wrote src/tide.py", line))
     assert not any(each.tool == "Write" for each in talk.sent)
 
 

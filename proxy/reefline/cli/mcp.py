@@ -18,7 +18,9 @@ TOOL = types.Tool(
     name="recall",
     description=TOOL_DESCRIPTION,
     input_schema=TOOL_PARAMETERS,
-    annotations=types.ToolAnnotations(read_only_hint=True, idempotent_hint=True, open_world_hint=False),
+    annotations=types.ToolAnnotations(
+        read_only_hint=True, destructive_hint=False, idempotent_hint=True, open_world_hint=False
+    ),
 )
 
 

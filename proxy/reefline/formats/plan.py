@@ -21,7 +21,7 @@ class StoredPlan(Struct, frozen=True, kw_only=True):
     remove_thinking: bool = False
     """Whether Reefline removes that thinking itself, because the provider would not."""
     bridge: str = "Continuing."
-    """The model's turn that keeps roles alternating before a fold's note."""
+    """What a model's turn says if it had nothing but thinking, and in version 1 its turn before a fold's note."""
     request: str = ""
     """The journal's id of the request that it was made for."""
     cites: tuple[str, ...] = ()
@@ -34,12 +34,7 @@ class StoredPlan(Struct, frozen=True, kw_only=True):
     @property
     def reach(self) -> int:
         """How many messages, from the first, it takes to hold every edit."""
-        cuts, folds = self.plan.cuts, self.plan.folds
-        return max(
-            cuts[-1].at.message + 1 if cuts else 0,
-            folds[-1].end if folds else 0,
-            self.unbound if self.remove_thinking else 0,
-        )
+        return max(self.plan.reach, self.unbound if self.remove_thinking else 0)
 
     def encode(self) -> bytes:
         return json.dumps(msgspec.to_builtins(self), separators=(",", ":")).encode()  # msgspec refuses lone surrogates

@@ -10,7 +10,6 @@ from reefline_rules.analysis.wrapping import unwrap
 from reefline_rules.plan import Cut, Fold, Plan
 
 ELSEWHERE = -1
-NOTES_JOINT = "\n\n"
 # Plans of version 1 hold no positions, but their text counts what each gap left out.
 _GAP = re.compile(r"^\[… (?:(\d+) (characters|lines?)|lines? (?:\d+-)?(\d+)) omitted.*\]$\n?", re.MULTILINE)
 _QUOTE = re.compile(
@@ -36,7 +35,7 @@ def in_result(cut: Cut, original: str) -> tuple[str, list[Run]]:
 
 
 def notes_of(folds: Iterable[Fold]) -> str:
-    return NOTES_JOINT.join(fold.text for fold in folds if fold.text)
+    return "".join(fold.text for fold in folds)
 
 
 def in_chapter(plan: Plan, chapter: str, results: dict[str, list[Run]]) -> list[Run]:
@@ -46,10 +45,9 @@ def in_chapter(plan: Plan, chapter: str, results: dict[str, list[Run]]) -> list[
         steps[section.step].append(section)
     runs, base = list(_left_in_place(plan, chapter, steps, results)), 0
     for fold in plan.folds:
-        text = fold.text
         found = (_quoted_in_version_1 if fold.rewrites is None else _quoted)(fold, chapter, steps)
         runs += [run._replace(at=run.at + base) for run in found]
-        base += len(text) + len(NOTES_JOINT) if text else 0
+        base += len(fold.text)
     return _disjoint(runs)
 
 
@@ -60,21 +58,20 @@ def share_seen(runs: Sequence[Run], start: int, end: int) -> float:
 def _left_in_place(
     plan: Plan, chapter: str, steps: dict[int, list[Section]], results: dict[str, list[Run]]
 ) -> Iterator[Run]:
-    whole = set[tuple[int, int]]()
+    whole = {block for fold in plan.folds for block in fold.whole}
     for step, sections in steps.items():
         first = plan.step_starts[step - 1] if 0 < step <= len(plan.step_starts) else None
         unfolded = first is not None and not any(fold.start <= first < fold.end for fold in plan.folds)
         for number, (_, title, _, start, end) in enumerate(sections):
             if unfolded and (kept := results.get(chapter[start:end])) is not None:
                 yield from (Run(start + run.start, start + run.end, ELSEWHERE) for run in kept)
-            elif unfolded or (step, number) in whole or title in ("User", "System"):
+            elif unfolded or (step, number) in whole or (first is None and title in ("User", "System")):
                 yield Run(start, end, ELSEWHERE)
 
 
 def _quoted(fold: Fold, chapter: str, steps: dict[int, list[Section]]) -> Iterator[Run]:
     text = fold.text
-    for step, at, stop in fold.quoted:
-        offset = 0
+    for step, at, stop, offset in fold.quoted:
         piece, sections = text[at:stop], steps.get(step, ())
         places = [
             each.start + offset for each in sections if chapter.startswith(piece, each.start + offset, each.end + 1)

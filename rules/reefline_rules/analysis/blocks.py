@@ -1,31 +1,28 @@
-"""What can be known of one block by itself, worked out once and cached."""
+"""What can be known of one message by itself, worked out once and cached."""
 
 import hashlib
 import re
+import threading
 from collections import OrderedDict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import NamedTuple
 from weakref import WeakKeyDictionary, WeakSet, WeakValueDictionary
 
-from reefline_rules.analysis import notices, passages
+from reefline_rules.analysis import passages, pieces
+from reefline_rules.analysis.clients import notices
+from reefline_rules.analysis.clients.actions import Action, find_action
+from reefline_rules.analysis.clients.outcomes import EDGE, Ending, read_ending
 from reefline_rules.analysis.names import names_in
 from reefline_rules.analysis.passages import SplitText
+from reefline_rules.analysis.pieces import Context, Holds, Part
 from reefline_rules.analysis.sizes import byte_size, slices, utf8
 from reefline_rules.analysis.tools import Call, file_name, files_named, read_call
 from reefline_rules.conversation import Block, Kind, Message
 
-# These are sought only at a result's two ends, where clients write them.
-_EDGE = 300
-_FAILED = re.compile(
-    r"""(?:^|["<\[(])(?:exit[ _]code|(?:process|command) exited with code|exited with exit code)\\?"?:? ?-?[1-9]"""
-    r"|\A\s{0,9}(?:<tool_use_error>|error\b|script failed|file not found|ENOENT)",
-    re.IGNORECASE | re.MULTILINE,
-)
-_UNFINISHED = re.compile(r"Process running with session|running in (?:the )?background|Script running|timed out")
-_PARTIAL = re.compile(r"truncated|<persisted-output>|too large|exceeds maximum|more lines|to continue", re.IGNORECASE)
-_POINTER = re.compile(r"(?:file|content) (?:is |has )?(?:unchanged|not changed)|unchanged since", re.IGNORECASE)
 _VOLATILE = re.compile(r'^(?:Chunk ID|Wall time)\b.*\n|"(?:chunk_id|wall_time_seconds)": ?[\w".]+,', re.MULTILINE)
 _PROSE_READ = 20_000
+_NO_ENDING, _NO_CONTEXT = Ending(), Context()
 
 WORK = (Kind.RESULT, Kind.CALL, Kind.PROSE)  # the blocks whose lines can be quoted
 
@@ -41,6 +38,8 @@ class BlockInfo:
     size: int
     """In bytes."""
     slot: _CacheSlot
+    end: int
+    """The length of its text."""
     call: Call | None = None
     files: frozenset[str] = frozenset()
     """The files that a call or a text names, without their folders."""
@@ -50,14 +49,31 @@ class BlockInfo:
     """The names in what a person wrote."""
     notice_kind: str = ""
     output: bytes = b""
-    """A digest of a result, less the timings and reminders that differ from run to run."""
-    end: int = 0
-    """Where a result's own text ends, and the client's reminders begin."""
-    holds_instructions: bool = False
-    failed: bool = False
-    unfinished: bool = False
-    partial: bool = False
-    says_unchanged: bool = False
+    """A digest of a result, less the timings that differ from run to run."""
+    ending: Ending = _NO_ENDING
+
+
+class Piece(NamedTuple):
+    """A block, or a part of one."""
+
+    place: int
+    """Of the block in its message."""
+    part: Part
+    block: Block
+    info: BlockInfo
+    whole_digest: bytes
+
+
+class TextAction(NamedTuple):
+    place: int
+    action: Action
+    call: Call
+
+
+@dataclass(slots=True)
+class _MessageInfo:
+    pieces: dict[Context, tuple[Piece, ...]] = field(default_factory=dict)
+    actions: list[TextAction] | None = None
 
 
 class _SplitTexts:
@@ -65,36 +81,49 @@ class _SplitTexts:
 
     def __init__(self, bound: int) -> None:
         self.bound = self._room = bound
-        self._holders = WeakValueDictionary[bytes, _CacheSlot]()
+        self._slots = WeakValueDictionary[bytes, _CacheSlot]()
         self._weights = OrderedDict[bytes, int]()
+        self._lock = threading.RLock()
 
     def slot(self, digest: bytes) -> _CacheSlot:
-        return self._holders.setdefault(digest, _CacheSlot())
+        with self._lock:
+            return self._slots.setdefault(digest, _CacheSlot())
 
     def get(self, info: BlockInfo) -> SplitText | None:
-        if split := info.slot.split:
-            self._weights.move_to_end(info.digest)
-        return split
+        with self._lock:
+            if split := info.slot.split:
+                self._weights.move_to_end(info.digest)
+            return split
 
     def put(self, info: BlockInfo, split: SplitText) -> None:
-        self._room += self._weights.pop(info.digest, 0) - split.weight
-        info.slot.split, self._weights[info.digest] = split, split.weight
-        while self._room < 0:
-            digest, weight = self._weights.popitem(last=False)
-            self.slot(digest).split = None
-            self._room += weight
+        with self._lock:
+            self._room += self._weights.pop(info.digest, 0) - split.weight
+            info.slot.split, self._weights[info.digest] = split, split.weight
+            while self._room < 0:
+                digest, weight = self._weights.popitem(last=False)
+                self.slot(digest).split = None
+                self._room += weight
 
 
 class BlockCache:
     def __init__(self, cache_bytes: int) -> None:
-        self._infos = WeakKeyDictionary[Message, tuple[BlockInfo, ...]]()  # they are small, and go with their messages
+        self._messages = WeakKeyDictionary[Message, _MessageInfo]()  # each goes with its message
         self._splits = _SplitTexts(cache_bytes)
         self._read_ahead = WeakSet[Message]()
 
-    def infos(self, message: Message) -> tuple[BlockInfo, ...]:
-        if (infos := self._infos.get(message)) is None:
-            infos = self._infos[message] = tuple([_describe(block, self._splits) for block in message.blocks])
-        return infos
+    def pieces(self, message: Message, context: Context = _NO_CONTEXT) -> tuple[Piece, ...]:
+        known = self._about(message).pieces
+        if (found := known.get(context)) is None:
+            found = known[context] = tuple(self._split_message(message, context))
+        return found
+
+    def action(self, message: Message) -> TextAction | None:
+        """The first action in the text of a model's message."""
+        about = self._about(message)
+        if about.actions is None:
+            found = ((n, find_action(block.text)) for n, block in enumerate(message.blocks) if block.kind is Kind.PROSE)
+            about.actions = [TextAction(n, action, read_call(pieces.call_of(action))) for n, action in found if action]
+        return about.actions[0] if about.actions else None
 
     def read_ahead(self, messages: Sequence[Message]) -> None:
         """Read back from the newest message. None is read ahead twice, or conversations would evict each other's."""
@@ -103,8 +132,9 @@ class BlockCache:
             if message in self._read_ahead or room < 0:
                 return
             self._read_ahead.add(message)
-            for block, info in zip(message.blocks, self.infos(message), strict=True):
-                room -= self.split(block, info).weight if block.kind in WORK else 0
+            if any(block.kind in WORK for block in message.blocks):
+                work = [piece for piece in self.pieces(message) if piece.block.kind in WORK]
+                room -= sum(self.split(piece.block, piece.info).weight for piece in work)
 
     def known(self, info: BlockInfo) -> SplitText | None:
         return self._splits.get(info)
@@ -112,9 +142,28 @@ class BlockCache:
     def split(self, block: Block, info: BlockInfo) -> SplitText:
         if split := self.known(info):
             return split
-        split = passages.read(block, info.end if block.kind is Kind.RESULT else len(block.text))
+        split = passages.read(block, info.end)
         self._splits.put(info, split)
         return split
+
+    def _about(self, message: Message) -> _MessageInfo:
+        return self._messages.get(message) or self._messages.setdefault(message, _MessageInfo())
+
+    def _split_message(self, message: Message, context: Context) -> list[Piece]:
+        acting = self.action(message) if context.action is not None else None
+        found = []
+        for place, whole in enumerate(message.blocks):
+            whole_digest = _digest_of(whole)
+            for part, block in pieces.split(message, place, context, acting.action if acting else None):
+                digest = whole_digest if block is whole else _digest_of(block)
+                info = _describe(block, part, digest, self._splits.slot(digest))
+                found.append(Piece(place, part, block, info, whole_digest))
+        return found
+
+
+def _digest_of(block: Block) -> bytes:
+    """Marker ids derive from this, so it must stay the same from release to release."""
+    return _digest(f"{block.kind} {block.tool}\n", block.text)
 
 
 def _digest(*texts: str) -> bytes:
@@ -125,34 +174,24 @@ def _digest(*texts: str) -> bytes:
     return digest.digest()
 
 
-def _describe(block: Block, splits: _SplitTexts) -> BlockInfo:
+def _describe(block: Block, part: Part, digest: bytes, slot: _CacheSlot) -> BlockInfo:
     text = block.text
-    digest, size = _digest(f"{block.kind} {block.tool}\n", text), byte_size(text)
-    slot = splits.slot(digest)
+    basics = digest, byte_size(text), slot, len(text)
     if block.kind is Kind.CALL:
         call = read_call(block)
-        return BlockInfo(digest, size, slot, call, frozenset(map(file_name, (*call.paths, *files_named(call.subject)))))
-    if block.kind in (Kind.USER, Kind.SYSTEM, Kind.PROSE):
-        words = notices.human_words(block)
-        files = frozenset(map(file_name, files_named((text if block.kind is Kind.PROSE else words)[:_PROSE_READ])))
-        passing = "" if block.kind is Kind.PROSE else notices.passing_kind(block)
-        names = frozenset(names_in(words[:_PROSE_READ]))
-        return BlockInfo(digest, size, slot, files=files, human_text=words[:200], names=names, notice_kind=passing)
+        return BlockInfo(*basics, call, frozenset(map(file_name, (*call.paths, *files_named(call.subject)))))
+    if block.kind is Kind.PROSE:
+        return BlockInfo(*basics, files=_files_in(text))
+    ending = read_ending(text, part.header, block.error) if part.holds in (Holds.OUTPUT, Holds.WORDS) else _NO_ENDING
+    if block.kind in (Kind.USER, Kind.SYSTEM) or part.holds is Holds.WORDS:
+        words = text if part.holds else notices.human_words(block)
+        names, notice = frozenset(names_in(words[:_PROSE_READ])), "" if part.holds else notices.passing_kind(block)
+        return BlockInfo(*basics, None, _files_in(words), words[:200], names, notice, ending=ending)
     if block.kind is not Kind.RESULT:
-        return BlockInfo(digest, size, slot)
-    end = notices.reminders_start(text)
-    head = text[: min(end, _EDGE)]
-    edges = f"{head}\n{text[max(0, end - _EDGE) : end]}"
-    steady = text[: min(end, 2 * _EDGE)]
-    return BlockInfo(
-        digest,
-        size,
-        slot,
-        output=_digest(_VOLATILE.sub("", steady), text[len(steady) : end].rstrip()),
-        end=end,
-        holds_instructions=notices.is_standing(text[end:]),
-        failed=block.error or bool(_FAILED.search(edges)),
-        unfinished=bool(_UNFINISHED.search(edges)),
-        partial=bool(_PARTIAL.search(edges)),
-        says_unchanged=end <= 2 * _EDGE and bool(_POINTER.search(head)),
-    )
+        return BlockInfo(*basics)
+    steady = _VOLATILE.sub("", text[part.header : 2 * EDGE])
+    return BlockInfo(*basics, output=_digest(steady, text[max(part.header, 2 * EDGE) :].rstrip()), ending=ending)
+
+
+def _files_in(text: str) -> frozenset[str]:
+    return frozenset(map(file_name, files_named(text[:_PROSE_READ])))

@@ -35,11 +35,19 @@ _TOOLS = {
     Act.READ: "read readfile view viewfile readtextfile",
     Act.SEARCH: "grep glob rg ls grepsearch searchfilecontent listdirectory listdir listfiles searchfiles find",
     Act.TODO: "todowrite todoread writetodos updateplan updatetodolist managetodolist updatetopic tasklist",
-    Act.CONTROL: "skill activateskill toolsearch agent task invokeagent delegatetoagent askuserquestion askuser "
-    "question askfollowupquestion requestuserinput requestuserinputasync enterplanmode exitplanmode taskcreate "
-    "taskupdate taskget taskoutput taskstop sendmessage workflow spawnagent waitagent",
+    Act.CONTROL: "skill activateskill toolsearch agent task invokeagent delegatetoagent enterplanmode exitplanmode "
+    "taskcreate taskupdate taskget taskoutput taskstop sendmessage workflow spawnagent waitagent",
 }
-_ACTS = {name: act for act, names in _TOOLS.items() for name in names.split()}
+# Tools whose result is a person's answer, and others with which the model speaks to the user.
+_ASKING_TOOLS = (
+    "askuserquestion askuser question askfollowupquestion requestuserinput requestuserinputasync askquestion askhuman "
+    "askclarification human humaninput userinput getuserinput"
+)
+_ASKS = frozenset(_ASKING_TOOLS.split())
+_TALKS = _ASKS | {"attemptcompletion", "planmoderespond", "finalanswer", "finish", "messageuser"}
+_ASKS_IN_CODE = re.compile(r"\b(?:user_input|ask_user|ask_human)\(")
+_ENDS_IN_CODE = re.compile(r"^final_answer\(", re.MULTILINE)
+_ACTS = {name: act for act, names in _TOOLS.items() for name in names.split()} | dict.fromkeys(_ASKS, Act.CONTROL)
 _CONTROL_NAMESPACES = ("collaboration.", "multi_agent", "goals.", "request_user_input")
 _EDITORS = ("strreplacebasededittool", "strreplaceeditor", "texteditor")  # one tool; its `command` says what it does
 _EDITOR_ACTS = {"view": Act.READ, "create": Act.WRITE}
@@ -49,6 +57,7 @@ _PATH = ("filepath", "path", "absolutepath", "targetfile", "filename", "file", "
 _COMMAND = ("command", "cmd", "script")
 _SUBJECT = ("pattern", "query", "url", "id", "skill", "name", "description")
 _OLD = ("oldstring", "oldstr", "oldtext")
+_EDITS = ("edits", "diff")
 _CONTENT = ("content", "contents", "filetext")
 _ASIDES = ("description", "timeout", "timeoutms", "yieldtimems", "justification", "explanation")
 _FIRST, _LAST, _COUNT, _RANGE = ("offset", "startline"), ("endline",), ("limit",), ("viewrange",)
@@ -59,10 +68,18 @@ _PRINTS = re.compile(
     r"""(?:^|[;&|"'`\n] ?)(?:cat|nl|sed -n|head|tail|bat|Get-Content) (?![><])[^|;&\n<>]{0,300}?\.\w"""
 )
 _SEARCHES = re.compile(r"""(?:^|[;&"'`\n] ?)(?:rg|grep|git grep|find|ls|fd|tree) """)
+_SHELL_PATH = r"""["']?((?!/dev/)[\w./~-]{1,300}\.[A-Za-z]\w{0,5})["']?"""
+_SHELL_WRITES = re.compile(
+    rf"(?:^|[;&|] ?)(?:(?:cat|echo|printf)\b[^\n|>]{{0,300}}>>? ?{_SHELL_PATH}|tee (?:-a )?{_SHELL_PATH}"
+    rf"|(?:sed|perl) -\w*i\b[^\n]{{0,2000}}? {_SHELL_PATH}(?= *(?:$|[;&|])))",
+    re.MULTILINE,
+)
+_HERE_DOCUMENT = re.compile(r"""<<-? ?["']?(\w+)["']?[^\n]*\n""")
+_SEARCH_BLOCK = re.compile(r"^(?:<{7}|-{7}) SEARCH\n", re.MULTILINE)
 _FILE = re.compile(r"(?<![\w./-])[\w./-]{1,300}\.[A-Za-z]\w{0,5}(?![\w/(-])")
 _PLAIN_FILE = re.compile(r"(?!.*[A-Za-z\d]{24})[\w.-]{1,40}\.[A-Za-z]\w{0,5}")
 _LONGEST_PARSED = 2_000_000
-_COMMAND_READ = 600
+_COMMAND_READ, _SCRIPT_READ = 600, 100_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,6 +96,12 @@ class Call:
     """The range that a read asks for."""
     manner: str = ""
     """A read's other arguments, such as pages or a revision."""
+    changes: tuple[str, ...] = ()
+    """The files that it changes, also by a shell command."""
+    asks: bool = False
+    """Whether its result is a person's answer."""
+    talks: bool = False
+    """Whether it is addressed to the user."""
 
     @property
     def label(self) -> str:
@@ -93,6 +116,7 @@ class Call:
 
 
 UNKNOWN_CALL = Call("a tool", Act.OTHER, (), "", b"")
+ATTACHED = Call("attached text", Act.OTHER, (), "", b"")
 
 
 def read_call(block: Block) -> Call:
@@ -100,7 +124,8 @@ def read_call(block: Block) -> Call:
     arguments = {_plain(name): value for name, value in given.items() if value not in ("", None)}
     name = _plain(block.tool.rpartition("__")[2].rpartition(".")[2])
     path = _first_text(arguments, _PATH)
-    command = _first_text(arguments, (*_COMMAND, "input"))[:_COMMAND_READ]
+    script = _first_text(arguments, (*_COMMAND, "input"))[:_SCRIPT_READ]
+    command = script[:_COMMAND_READ]
     patched = tuple(dict.fromkeys(path for part in slices(block.text) for path in _PATCHED.findall(part)))
     if name in _EDITORS:
         act, command = _EDITOR_ACTS.get(command, Act.EDIT), ""
@@ -120,7 +145,10 @@ def read_call(block: Block) -> Call:
     essence = sorted((name, str(value)) for name, value in arguments.items() if name not in _ASIDES)
     signature = hashlib.sha256(utf8(repr((block.tool, essence)))).digest()
     if act is not Act.READ:
-        return Call(block.tool, act, paths, clip(subject, 80), signature)
+        changes = paths if act in (Act.WRITE, Act.EDIT) else _written_by(script)
+        asks = name in _ASKS or (name == "code" and bool(_ASKS_IN_CODE.search(script)))
+        talks = asks or name in _TALKS or (name == "code" and bool(_ENDS_IN_CODE.search(script)))
+        return Call(block.tool, act, paths, clip(subject, 80), signature, changes=changes, asks=asks, talks=talks)
     known = (*_PATH, *_FIRST, *_LAST, *_COUNT, *_RANGE, "command")
     manner = repr([(name, value) for name, value in essence if name not in known and arguments[name]])
     return Call(block.tool, act, paths, clip(subject, 80), signature, _range(arguments), manner)
@@ -132,6 +160,11 @@ def call_texts(block: Block) -> tuple[str, str, str]:
     old: list[str] = []
     rest: list[str] = []
     for name, text in _strings(_arguments(block)):
+        if name in _EDITS:
+            first, *blocks = _SEARCH_BLOCK.split(text)
+            halves = [block.partition("\n=======\n") for block in blocks]
+            old += [half[0] for half in halves]
+            text = first + "".join(half[2] for half in halves)
         (old if name in _OLD else rest if name in (*_PATH, "workdir") else new).append(text)
     if _plain(block.tool) in _EDITORS:
         new = [text for text in new if text not in ("view", "create", "str_replace", "insert")]
@@ -155,6 +188,16 @@ def file_name(path: str) -> str:
 def short_path(path: str) -> str:
     parts = path.split("/")
     return path if len(path) <= 40 or len(parts) <= 3 else "…/" + "/".join(parts[-2:])
+
+
+def _written_by(script: str) -> tuple[str, ...]:
+    """The files that a shell script plainly writes, by redirection or by editing in place."""
+    commands, at = [], 0
+    while found := _HERE_DOCUMENT.search(script, at):
+        commands.append(script[at : found.end()])
+        at = script.find(f"\n{found[1]}", found.end() - 1) + 1 or len(script)
+    text = "".join([*commands, script[at:]])
+    return tuple(dict.fromkeys(path for paths in _SHELL_WRITES.findall(text) for path in paths if path))
 
 
 def _short_command(command: str) -> str:
@@ -196,7 +239,7 @@ def _first_text(arguments: dict[str, Any], names: tuple[str, ...]) -> str:
 
 
 def _act_by_arguments(arguments: dict[str, Any], path: str, command: str) -> Act:
-    if path and arguments.keys() & {*_OLD, "edits"}:
+    if path and arguments.keys() & {*_OLD, *_EDITS}:
         return Act.EDIT
     if path and arguments.keys() & _CONTENT:
         return Act.WRITE

@@ -1,91 +1,82 @@
-"""A conversation as steps, with each result tied to its call."""
+"""A conversation as steps. A transcript never changes, so one that goes on from another shares its finished steps."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import islice
+from itertools import chain, islice, takewhile
+from operator import is_
 from statistics import median
 
-from reefline_rules.analysis.blocks import BlockCache, BlockInfo
+from reefline_rules.analysis.blocks import BlockCache
+from reefline_rules.analysis.clients import headers
 from reefline_rules.analysis.passages import SplitText
 from reefline_rules.analysis.sizes import estimate
-from reefline_rules.analysis.tools import UNKNOWN_CALL, Call
-from reefline_rules.conversation import Address, Block, Kind, Message, Role
+from reefline_rules.analysis.steps import OutputSigns, PlacedBlock, Step, StepReader
+from reefline_rules.conversation import Kind, Message, Role
+
+__all__ = ["FRAMING", "PlacedBlock", "Step", "Transcript"]
 
 FRAMING = 4  # tokens around a block
 _SAMPLE = 30  # tokens, below which a block says little about the unit
 
 
-@dataclass(slots=True, eq=False)
-class PlacedBlock:
-    """A block in its place."""
-
-    at: Address
-    block: Block
-    info: BlockInfo
-    call: Call
-    """The call that this is, or that it answers."""
-    step: int = 0
-    call_block: "PlacedBlock | None" = None
-    answers: list["PlacedBlock"] = field(default_factory=list)
-    split: SplitText | None = None
-
-    @property
-    def failed(self) -> bool:
-        """Whether the call that this is, or that it answers, failed."""
-        return any(part.info.failed for part in (self.call_block or self).answers) or self.info.failed
-
-    @property
-    def is_users(self) -> bool:
-        """Whether this came from the user or the operator, so that it outlives its step."""
-        kind = self.block.kind
-        return kind in (Kind.USER, Kind.SYSTEM) or (kind is Kind.MEDIA and not self.block.call_id)
-
-
-@dataclass(slots=True, eq=False)
-class Step:
-    """One step: a turn of the model and all that answers it. Step 0 is what comes before the model's first turn."""
-
-    number: int
-    start: int
-    end: int
-    entries: list[PlacedBlock]
-    tokens: int
-    human: bool
-    """Whether a person spoke at its end."""
-
-
 class Transcript:
-    def __init__(self, messages: Sequence[Message], cache: BlockCache) -> None:
+    def __init__(
+        self,
+        messages: Sequence[Message],
+        cache: BlockCache,
+        patterns: tuple[str, ...] = (),
+        earlier: "Transcript | None" = None,
+    ) -> None:
+        """`patterns` are the user's own marks of output. An `earlier` transcript only saves work."""
         self.messages, self._cache = messages, cache
-        self.entries: list[PlacedBlock] = []
-        calls: dict[str, PlacedBlock] = {}
-        starts = [(0, 0)]  # of each step, in messages and in entries
-        speaker = Role.CLIENT
-        for index, message in enumerate(messages):
-            if message.role is Role.MODEL and speaker is Role.CLIENT:
-                starts.append((index, len(self.entries)))
-            speaker = speaker if message.role is Role.SYSTEM else message.role
-            for place, (block, info) in enumerate(zip(message.blocks, cache.infos(message), strict=True)):
-                entry = PlacedBlock(Address(index, place), block, info, info.call or UNKNOWN_CALL)
-                self.entries.append(entry)
-                if block.kind is Kind.CALL:
-                    calls[block.call_id] = entry
-                elif (block.call_id or block.kind is Kind.RESULT) and (call_block := calls.get(block.call_id)):
-                    entry.call_block, entry.call = call_block, call_block.call
-                    call_block.answers.append(entry)
-                    while starts[-1][0] > call_block.at.message:  # a late result joins the steps since its call
-                        starts.pop()
-        self.steps: list[Step] = []
-        for (start, first), (end, last) in zip(starts, [*starts[1:], (len(messages), len(self.entries))], strict=True):
-            entries, tokens, human = self.entries[first:last], 0, False
-            for entry in entries:
-                entry.step = len(self.steps)
-                tokens += entry.block.tokens
-                human = human or bool(entry.info.human_text)
-            self.steps.append(Step(len(self.steps), start, end, entries, tokens, human))
-        self.tokens = sum(step.tokens for step in self.steps)
-        self.results = [entry for entry in self.entries if entry.block.kind is Kind.RESULT]
+        shared = earlier._finished_steps(messages) if earlier and earlier.signs.patterns == patterns else []
+        self.signs: OutputSigns = earlier.signs if earlier and shared else OutputSigns(patterns)
+        self.steps: list[Step] = self._read_steps(shared)
+        if (learned := self._learn()) != self.signs.learned:
+            self.signs = OutputSigns(patterns, learned)
+            self.steps = self._read_steps([])
+        self.entries = list(chain.from_iterable([step.entries for step in self.steps]))
+        self.tokens = sum([step.tokens for step in self.steps])
+
+    @cached_property
+    def results(self) -> list[PlacedBlock]:
+        """The output, wherever it stands."""
+        return [entry for entry in self.entries if entry.is_output]
+
+    def _finished_steps(self, messages: Sequence[Message]) -> list[Step]:
+        """The steps that are the same in a history of these messages."""
+        common = sum(takewhile(bool, map(is_, self.messages, messages)))
+        count = sum(step.end < common for step in self.steps)
+        is_tied = any(number < count for step in self.steps[count:] for number in step.answers_steps)
+        return [] if is_tied else self.steps[:count]
+
+    def _read_steps(self, shared: list[Step]) -> list[Step]:
+        steps, calls, listed, changes_shared = list(shared), dict[str, PlacedBlock](), 0, False
+
+        def earlier_call(id: str) -> PlacedBlock | None:
+            nonlocal listed, changes_shared
+            calls.update((e.block.call_id, e) for s in steps[listed:] for e in s.entries if e.block.kind is Kind.CALL)
+            listed, call = len(steps), calls.get(id)
+            changes_shared = changes_shared or bool(call and call.step < len(shared))
+            return None if changes_shared else call
+
+        reader = StepReader(self.messages, self._cache, self.signs, earlier_call)
+        start = shared[-1].end if shared else 0
+        speaker = Role.MODEL if shared else Role.CLIENT
+        for index in range(start, len(self.messages)):
+            role = self.messages[index].role
+            if role is Role.MODEL and speaker is Role.CLIENT:
+                steps.append(reader.read(len(steps), start, index))
+                start = index
+            speaker = speaker if role is Role.SYSTEM else role
+        steps.append(reader.read(len(steps), start, len(self.messages)))
+        return self._read_steps([]) if changes_shared else steps
+
+    def _learn(self) -> frozenset[str]:
+        replies = [step.reply for step in self.steps if step.reply]
+        opening = (block.text for message in self.messages[: self.steps[0].end] for block in message.blocks)
+        of_acting = any(reply.keys for reply in replies) and any(map(headers.speaks_of_acting, opening))
+        return headers.learn(replies, sum(step.has_bare_context for step in self.steps), of_acting)
 
     def read(self, entry: PlacedBlock) -> SplitText:
         if entry.split is None:
@@ -128,6 +119,10 @@ class Transcript:
                 return step.number
         return 0
 
+    def reach_of(self, entry: PlacedBlock) -> int:
+        """How many messages it takes to hold a call with all of its results."""
+        return max(part.at.message for part in (entry, *(entry.call_block or entry).answers)) + 1
+
     def request(self) -> PlacedBlock | None:
-        """The last thing that a person wrote."""
-        return next((entry for entry in reversed(self.entries) if entry.info.human_text), None)
+        """The last thing that a person wrote, outside any output."""
+        return next((entry for entry in reversed(self.entries) if entry.info.human_text and entry.is_users), None)

@@ -1,109 +1,81 @@
 """One relief: facts, then excerpts, then chapters, then the last resort, stopping once there is enough."""
 
 from collections.abc import Mapping
-from dataclasses import replace
+from typing import Any
 
 from reefline_rules.analysis.blocks import WORK
 from reefline_rules.analysis.transcript import PlacedBlock, Transcript
-from reefline_rules.conversation import Kind
-from reefline_rules.ladder import last_resort
-from reefline_rules.ladder.facts import find_facts
-from reefline_rules.ladder.filling import HORIZON, fill, work_since
+from reefline_rules.conversation import Address, Kind
+from reefline_rules.ladder import arrival, last_resort, limits
+from reefline_rules.ladder.facts import Fact, find_facts
+from reefline_rules.ladder.filling import HORIZON, fill
+from reefline_rules.ladder.folding import Folding
 from reefline_rules.ladder.layout import Layout
-from reefline_rules.ladder.pins import NEWEST_MESSAGES, find_pins, stale_notices
+from reefline_rules.ladder.pins import NEWEST_MESSAGES
 from reefline_rules.plan import Budget, Cut, Fold, Options, Plan, Relief, Rung
 from reefline_rules.ranking.runs import Ranking
 from reefline_rules.render import excerpts, markers
 from reefline_rules.render.index import Index
 
-ARRIVAL = "arrival"
-
 # Shares of the room that the pins leave. Excerpts are enough while the old steps, with every result at its shortest,
 # take no more than the first. Past that they crowd out the lines that matter, and fold until they take the second.
 EXCERPTS_SUFFICE, UNFOLDED = 0.45, 0.1
-INDEX_SHARE = 0.08
 # When the pins alone reach the target, older text still gets this share of it, if the limit allows.
 LEAST_ROOM = 0.25
-_LEAST_INDEX = 120  # tokens, besides the note's opening
-_BYTES_TARGET = 0.7  # of a limit on bytes
+_LEAST_INDEX = 150  # tokens, besides the index's opening
+_REFILLS = 12  # each with half the room, while a text is over the limit on one string
+_RUNGS = {"media": "media", last_resort.REASON: "last resort"} | dict.fromkeys(markers.FACTS, "facts")
 
 
 class Ladder:
     def __init__(self, transcript: Transcript, budget: Budget, options: Options, previous: Plan | None) -> None:
-        self.transcript, self.budget, self.options = transcript, budget, options
-        self.layout = Layout(transcript, options, find_pins(transcript, options), stale_notices(transcript))
+        self.transcript, self.budget, self.options, self._previous = transcript, budget, options, previous or Plan()
+        self.layout = Layout(transcript, options, budget.limit)
         self.horizon = transcript.horizon(HORIZON * budget.target)
         self.ranking: Ranking | None = None
+        self._facts: dict[PlacedBlock, Fact] = {}
         self._warnings: list[str] = []
         self._stops: dict[str, str] = {}
-        arrived = {cut.at for cut in previous.cuts if cut.reason == ARRIVAL} if previous else set()
-        for entry in transcript.results if arrived else ():
-            if entry.at in arrived and entry in self.layout.pins.results:
-                del self.layout.pins.results[entry]
-                self.layout.released[entry] = ARRIVAL
+        arrived = {cut.at for cut in self._previous.cuts if cut.reason == arrival.REASON}
+        for entry in [entry for entry in self.layout.pins.results if entry.at in arrived]:
+            self.layout.release(entry, arrival.REASON)
 
-    def climb(self, verdicts: Mapping[PlacedBlock, float]) -> Relief:
+    def climb(self, verdicts: Mapping[Any, float]) -> Relief:
         transcript, layout = self.transcript, self.layout
-        if self.budget.max_images is not None:
-            self._meet_image_count(self.budget.max_images)
-        if self.budget.max_bytes is not None:
-            self._meet_bytes(self.budget.max_bytes)
-        if self._marked_size() > self.budget.target:
-            facts = find_facts(transcript, self.horizon)
-            layout.marked.update({entry: why for entry, why in facts.items() if entry not in layout.pins.results})
-        if self._marked_size() <= self.budget.target and not layout.released:
+        self.budget = budget = limits.meet(layout, self.budget)
+        if self._marked_size() > budget.target:
+            self._facts = find_facts(transcript, self.horizon)
+            layout.marked.update({e: fact.reason for e, fact in self._facts.items() if e not in layout.pins.results})
+        longest = max((len(entry.whole.text) for entry in transcript.results), default=0) if budget.max_string else 0
+        is_within_limits = not (layout.released or layout.must_fold or longest > (budget.max_string or 0))
+        if self._marked_size() <= budget.target and is_within_limits:
             self._stops["facts"] = "reached the target"
-            return self._relief([cut for entry in layout.marked if (cut := layout.stub(entry))], [], None)
+            stubs = {entry: layout.stub(entry) for entry in layout.marked}
+            return self._relief(excerpts.cuts(transcript, stubs, self.options), [], None)
         self._stops["facts"] = "no other result is superseded, resolved or repeated"
 
-        least_index = round(transcript.cost(markers.note_opens(self.options))) + _LEAST_INDEX
-        floor = layout.floor() if self.budget.keep_pins else self._offload_old_media(layout.floor())
-        foldable = self._foldable_cost(least_index)
-        if floor + foldable > self.budget.limit and not self.budget.keep_pins:
-            self._warnings += last_resort.release(layout, floor + least_index, self.budget)
+        least_index = round(transcript.cost(markers.index_opens(self.options))) + _LEAST_INDEX
+        floor = layout.floor() if budget.keep_pins else self._offload_old_media(layout.floor())
+        if floor + self._foldable_cost(least_index) > budget.limit and not budget.keep_pins:
+            self._warnings += last_resort.release(layout, floor + least_index, budget)
             floor = layout.floor()
-        spare = self.budget.limit - floor
-        room = max(self.budget.target - floor, min(LEAST_ROOM * self.budget.target, spare / 2))
-        room = min(room, spare)
-        skeleton = self._fold(room, least_index)
-        return self._fill(floor + skeleton, floor + room, room, verdicts)
+        spare = budget.limit - floor
+        room = min(max(budget.target - floor, min(LEAST_ROOM * budget.target, spare / 2)), spare)
+        return self._fill(floor, room, self._choose_folded(room, least_index), verdicts)
 
     def _marked_size(self) -> int:
         return self.transcript.tokens - sum(e.block.tokens - self.layout.least(e) for e in self.layout.marked)
 
-    def _meet_image_count(self, most: int) -> None:
-        images = [e for e in self.transcript.entries if e.block.kind is Kind.MEDIA and not e.block.document]
-        if len(images) > most:
-            self.layout.marked.update(dict.fromkeys(images[: -max(1, int(most * _BYTES_TARGET))], "media"))
-
-    def _meet_bytes(self, most: int) -> None:
-        """Offload media, oldest first, and turn what the limit leaves for text into a limit on tokens."""
-        transcript, budget = self.transcript, self.budget
-        media = [entry for entry in transcript.entries if entry.block.kind is Kind.MEDIA]
-        media_bytes = sum(entry.info.size for entry in media)
-        text_bytes = sum(entry.info.size for entry in transcript.entries) - media_bytes
-        per_token = max(text_bytes / max(transcript.tokens - sum(entry.block.tokens for entry in media), 1), 0.01)
-        text_sent = min(text_bytes, per_token * budget.target, most / 2)
-        for entry in media:
-            is_new = entry.at.message >= len(transcript.messages) - NEWEST_MESSAGES
-            if media_bytes + text_sent > most * (1 if is_new else _BYTES_TARGET):
-                self.layout.marked[entry] = "media"
-                media_bytes -= entry.info.size
-        kept = sum(entry.block.tokens for entry in media if entry not in self.layout.marked)
-        if text_bytes + media_bytes + 200 * len(self.layout.marked) > most * 0.9:
-            limit = kept + int((most - media_bytes) / per_token * 0.9)
-            target = min(budget.target, int(limit * _BYTES_TARGET))
-            self.budget = replace(budget, target=target, limit=min(budget.limit, limit))
-
     def _offload_old_media(self, floor: int) -> int:
         """A user's images outlive their steps, so they go, oldest first, once they would crowd out all else."""
-        newest = len(self.transcript.messages) - NEWEST_MESSAGES
-        for entry in self.transcript.entries:
+        layout, newest = self.layout, len(self.transcript.messages) - NEWEST_MESSAGES
+        media = [entry for entry in self.transcript.entries if entry.block.kind is Kind.MEDIA]
+        for entry in media[:-1]:
             if floor <= self.budget.target * (1 - LEAST_ROOM) or entry.at.message >= newest:
                 break
-            if entry.block.kind is Kind.MEDIA and entry.is_users and entry.step and entry not in self.layout.marked:
-                self.layout.marked[entry] = "media"
-                floor -= entry.block.tokens - self.layout.least(entry)
+            if entry.is_users and entry.step and entry not in layout.marked and not entry.block.sealed:
+                layout.marked[entry] = "media"
+                floor -= entry.block.tokens - layout.least(entry)
         return floor
 
     def _foldable_cost(self, least_index: int) -> int:
@@ -114,64 +86,104 @@ class Ladder:
                 return least_index
         return cost
 
-    def _fold(self, room: float, least_index: int) -> int:
-        """Choose the steps that fold, and return what the other old steps take at least."""
-        held = self.layout.pins.steps()
-        old = [step for step in self.transcript.steps if step.number not in held]
-        cost = unfolded_cost = unfolded = 0
-        for count, step in enumerate(reversed(old), 1):
-            cost += self.layout.gain(step)
-            if cost > max(room * EXCERPTS_SUFFICE, least_index):
-                self.layout.folded = {step.number for step in old[: len(old) - unfolded]}
+    def _choose_folded(self, room: float, least_index: int) -> set[int]:
+        layout, held = self.layout, self.layout.pins.steps()
+        old = [
+            step for step in self.transcript.steps if step.number not in held and step.number not in layout.must_fold
+        ]
+        cost, spared = 0, set[int]()
+        for step in reversed(old):
+            if (cost := cost + layout.gain(step)) > max(room * EXCERPTS_SUFFICE, least_index):
                 self._stops["excerpts"] = "the old steps would crowd out the lines that matter"
-                return unfolded_cost
-            if cost <= min(room * UNFOLDED, room - least_index):
-                unfolded_cost, unfolded = cost, count
-        return cost
+                break
+            spared.update([step.number] if cost <= min(room * UNFOLDED, room - least_index) else [])
+        else:
+            spared = {step.number for step in old}
+        return set(range(len(self.transcript.steps))) - layout.pins.with_tied(held | spared)
 
-    def _fill(self, least: int, aim: float, room: float, verdicts: Mapping[PlacedBlock, float]) -> Relief:
-        transcript, layout = self.transcript, self.layout
-        folded = [step for step in transcript.steps if step.number in layout.folded]
-        index = Index(transcript, folded, layout.stale | layout.marked.keys(), self.options, room * INDEX_SHARE)
-        standing = [entry for step in transcript.steps if step.number not in layout.folded for entry in step.entries]
-        users = sum(map(layout.least_folded, folded))
-        left = aim - least - (sum(fold.tokens_after for fold in index.folds()) - users)
+    def _fill(self, floor: int, room: float, folded: set[int], verdicts: Mapping[Any, float]) -> Relief:
+        transcript, layout, held = self.transcript, self.layout, self.layout.pins.steps()
+        steps = [step for step in transcript.steps if step.number in folded]
+        unfolded = [step for step in transcript.steps if step.number not in folded]
+        left = room - sum(layout.gain(step) for step in unfolded if step.number not in held)
+        folding = Folding(layout, steps, left, self.budget.limit - floor - room, self.horizon)
+        left -= sum(fold.tokens_after for fold in folding.folds({})) - sum(map(layout.least_folded, steps))
 
-        old = [e for e in work_since(transcript, self.horizon) if e.step in layout.folded and e not in layout.marked]
-        transcript.read_all(old)
-        quotable = [index.source(entry) for entry in old]
-        in_place = {entry: excerpts.in_place(transcript, entry) for entry in standing if layout.is_excerpted(entry)}
-        whole = [e for e in standing if e.block.kind in WORK and e not in in_place and e not in layout.marked]
-        sources = sorted([*quotable, *in_place.values()], key=lambda source: source.entry.at)
-        if left > 0:
-            self.ranking = fill(transcript, self.horizon, sources, whole, left, verdicts)
-
-        cuts = [layout.stub(entry) for entry in standing if entry in layout.marked]
-        for entry, source in in_place.items():
-            cuts.append(excerpts.excerpted(transcript, source, layout.released.get(entry, "excerpt"), self.options))
-        stop = "reached the target" if aim <= self.budget.target else "what is left is pinned, or the user's own"
+        standing = [entry for step in unfolded for entry in step.entries]
+        excerpted = dict.fromkeys(filter(layout.is_excerpted, standing))
+        whole = [e for e in standing if e.block.kind in WORK and e not in excerpted and e not in layout.marked]
+        for _ in range(_REFILLS):
+            sources = [*folding.sources(), *(excerpts.in_place(transcript, entry) for entry in excerpted)]
+            sources.sort(key=lambda source: (source.entry.at, source.entry.part.start))
+            if left > 0:
+                self.ranking = fill(transcript, self.horizon, sources, [*folding.whole(), *whole], left, verdicts)
+            by_entry = {source.entry: source for source in sources}
+            changes = {entry: layout.stub(entry) for entry in standing if entry in layout.marked}
+            for entry in excerpted:
+                reason = layout.released.get(entry, "excerpt")
+                changes[entry] = excerpts.excerpted(transcript, by_entry[entry], reason, self.options)
+            cuts, folds = excerpts.cuts(transcript, changes, self.options), folding.folds(by_entry)
+            if left <= 0 or not self._has_long_string(cuts, folds, [e for e in excerpted if not changes[e]]):
+                break
+            left = min(left, self.budget.max_string or 0) / 2
+        stop = (
+            "reached the target" if floor + room <= self.budget.target else "what is left is pinned, or the user's own"
+        )
         self._stops["chapters" if folded else "excerpts"] = stop
-        return self._relief([cut for cut in cuts if cut], index.folds(quotable), index)
+        return self._relief(cuts, folds, folding.index)
+
+    def _has_long_string(self, cuts: list[Cut], folds: list[Fold], uncut: list[PlacedBlock]) -> bool:
+        if self.budget.max_string is None:
+            return False
+        texts = [*(cut.text for cut in cuts), *(each.text for fold in folds for each in fold.rewrites or ())]
+        return max(map(len, [*texts, *(entry.whole.text for entry in uncut)]), default=0) > self.budget.max_string
 
     def _relief(self, cuts: list[Cut], folds: list[Fold], index: Index | None) -> Relief:
-        cuts = sorted((c for c in cuts if c.tokens_after < c.tokens_before or c.reason == "media"), key=lambda c: c.at)
-        saved = dict.fromkeys(self._stops, 0)
-        for cut in cuts:
-            rung = "facts" if cut.reason in markers.FACTS else _RUNGS.get(cut.reason, "excerpts")
-            saved[rung] = saved.get(rung, 0) + cut.tokens_before - cut.tokens_after
-        if folds:
-            saved["chapters"] += sum(fold.tokens_before - fold.tokens_after for fold in folds)
-        tokens = self.transcript.tokens - sum(saved.values())
-        if self._warnings or tokens > self.budget.limit:
-            saved.setdefault("last resort", 0)
-            fits = tokens <= self.budget.limit
-            self._stops["last resort"] = "the request fits" if fits else "nothing else may be cut"
-        steps = tuple(Rung(name, size, self._stops.get(name, "no more had to go")) for name, size in saved.items())
-        places = {cut.at for cut in cuts}
-        originals = [excerpts.original(entry, self.options) for entry in self.transcript.entries if entry.at in places]
+        transcript, places = self.transcript, {cut.at for cut in cuts}
+        stated = [transcript.reach_of(fact.evidence) for entry, fact in self._facts.items() if entry.at in places]
+        edits = Plan(tuple(cuts), tuple(folds))
+        starts = tuple(step.start for step in transcript.steps[1:] if folds and step.start < folds[-1].end)
+        uncited = self._uncited(edits)
+        reach = max(edits.reach, index.evidence_reach if index else 0, *stated, *(n + 1 for n in uncited[-1:]))
+        plan = Plan(edits.cuts, edits.folds, reach, starts, uncited)
+
+        cut_entries = [entry for entry in transcript.entries if entry.at in places]
+        originals = [excerpts.original(e, self.options) for e in sorted(cut_entries, key=lambda e: not e.is_users)]
         unique = {original.id: original for original in originals + (index.originals() if index else [])}
-        plan = Plan(tuple(cuts), tuple(folds), len(self.transcript.messages))
-        return Relief(plan, tuple(unique.values()), tokens, steps, tuple(self._warnings))
+        tokens = transcript.tokens - plan.saved
+        if excess := self.layout.excess_words:
+            self._warnings.append(
+                f"{len(excess)} passages in tool output are marked as the user's words but are too long to be pinned, "
+                f"and count as output; the first is in message {min(entry.at.message for entry in excess) + 1}."
+            )
+        return Relief(plan, tuple(unique.values()), tokens, self._rungs(plan, tokens), tuple(self._warnings))
+
+    def _rungs(self, plan: Plan, tokens: int) -> tuple[Rung, ...]:
+        saved = dict.fromkeys(self._stops, 0)
+        for cut in plan.cuts:
+            rung = _RUNGS.get(cut.reason, "excerpts")
+            saved[rung] = saved.get(rung, 0) + cut.tokens_before - cut.tokens_after
+        if plan.folds:
+            saved["chapters"] += sum(fold.tokens_before - fold.tokens_after for fold in plan.folds)
+        if any(warning.startswith("Last resort") for warning in self._warnings) or tokens > self.budget.limit:
+            saved.setdefault("last resort", 0)
+            self._stops["last resort"] = (
+                "the request fits" if tokens <= self.budget.limit else "nothing else may be cut"
+            )
+        return tuple(Rung(name, size, self._stops.get(name, "no more had to go")) for name, size in saved.items())
+
+    def _uncited(self, plan: Plan) -> tuple[int, ...]:
+        """Citations name documents by position. Those made under an earlier plan went by that plan's positions."""
+        entries, previous = self.transcript.entries, self._previous
+        citing = tuple(dict.fromkeys(entry.at.message for entry in entries if entry.block.cites))
+        documents = [entry.at for entry in entries if entry.block.citable] if citing else []
+        if not (previous.uncited or any(_removes(each, documents) for each in (plan, previous) if documents)):
+            return ()
+        return citing
 
 
-_RUNGS = {"media": "media", last_resort.REASON: "last resort"}
+def _removes(plan: Plan, blocks: list[Address]) -> bool:
+    changed = {cut.at for cut in plan.cuts} | {each.at for fold in plan.folds for each in fold.rewrites or ()}
+    folded = {number for fold in plan.folds for number in range(fold.start, fold.end)}
+    kept = {at for fold in plan.folds for at in fold.keep}
+    return any(at in changed or (at.message in folded and at not in kept) for at in blocks)

@@ -1,7 +1,10 @@
 """Results that later ones have made needless, by exact evidence alone."""
 
 from collections import defaultdict, deque
+from typing import NamedTuple
 
+from reefline_rules.analysis.clients.outcomes import Outcome
+from reefline_rules.analysis.pieces import Holds
 from reefline_rules.analysis.tools import Act
 from reefline_rules.analysis.transcript import PlacedBlock, Transcript
 
@@ -9,28 +12,48 @@ _SHORTEST = 300  # characters; below this a marker saves nothing
 _READS_COMPARED = 8
 
 
-def find_facts(transcript: Transcript, horizon: int) -> dict[PlacedBlock, str]:
-    """Each needless result, with the reason. Reads before the step `horizon` are not compared line by line."""
-    facts: dict[PlacedBlock, str] = {}
-    outputs: set[bytes] = set()
-    succeeded: set[bytes] = set()
-    reads: defaultdict[tuple[str, ...], deque[PlacedBlock]] = defaultdict(lambda: deque(maxlen=_READS_COMPARED))
+class Fact(NamedTuple):
+    reason: str
+    evidence: PlacedBlock
+    """The nearest later result that shows it."""
+
+
+def find_facts(transcript: Transcript, horizon: int) -> dict[PlacedBlock, Fact]:
+    """Each needless result. Reads before the step `horizon` are not compared line by line."""
+    facts: dict[PlacedBlock, Fact] = {}
+    outputs: dict[bytes, PlacedBlock] = {}
+    successes: dict[bytes, PlacedBlock] = {}
+    # The same path on another server is another file, so reads are compared within one tool.
+    reads = defaultdict[tuple[str, ...], deque[PlacedBlock]](lambda: deque(maxlen=_READS_COMPARED))
     for entry in reversed(transcript.results):
-        info, call, failed = entry.info, entry.call, entry.failed
-        is_read = call.act is Act.READ and bool(call.paths) and not failed and not info.says_unchanged
-        if info.end >= _SHORTEST:
-            if failed and call.signature in succeeded:
-                facts[entry] = "error-resolved"
-            elif is_read and any(_covers(transcript, later, entry, horizon) for later in reads[call.paths]):
-                facts[entry] = "superseded"
-            elif info.output in outputs:
-                facts[entry] = "duplicate"
-        outputs.add(info.output)
-        if entry.call_block and not failed and not any(part.info.unfinished for part in entry.call_block.answers):
-            succeeded.add(call.signature)
+        if entry.part.holds is not Holds.OUTPUT:
+            continue
+        info, call, outcome = entry.info, entry.call, entry.outcome
+        is_read = call.act is Act.READ and bool(call.paths) and not outcome and not info.ending.says_unchanged
+        later_reads = reads[call.tool, *call.paths] if is_read else deque()
+        if info.end >= _SHORTEST and not entry.block.sealed:
+            if outcome is Outcome.FAILED and (later := successes.get(call.signature)) and _resolves(later, entry):
+                facts[entry] = Fact("error-resolved", later)
+            elif later := next((each for each in later_reads if _covers(transcript, each, entry, horizon)), None):
+                facts[entry] = Fact("superseded", later)
+            elif (later := outputs.get(info.output)) and (later.call_block or later) is not (entry.call_block or entry):
+                facts[entry] = Fact("duplicate", later)
+        outputs[info.output] = entry
+        if entry.call_block and not outcome and _has_ended_well(entry.call_block):
+            successes[call.signature] = entry
         if is_read and entry not in facts:
-            reads[call.paths].append(entry)
+            later_reads.appendleft(entry)
     return facts
+
+
+def _has_ended_well(call: PlacedBlock) -> bool:
+    return not call.answers[-1].block.running and not any(part.info.ending.doubtful for part in call.answers)
+
+
+def _resolves(later: PlacedBlock, earlier: PlacedBlock) -> bool:
+    """Where a client gave an exit code for the failure, the success must have one too."""
+    given = [any(part.info.ending.gives_exit_code for part in (e.call_block or e).answers) for e in (later, earlier)]
+    return later.step > earlier.step and given[0] >= given[1]
 
 
 def _covers(transcript: Transcript, later: PlacedBlock, earlier: PlacedBlock, horizon: int) -> bool:
@@ -38,7 +61,7 @@ def _covers(transcript: Transcript, later: PlacedBlock, earlier: PlacedBlock, ho
     if later.call_block is earlier.call_block or later.call.manner != earlier.call.manner:
         return False
     (first, last), (old_first, old_last) = later.call.lines, earlier.call.lines
-    whole = not later.info.partial and later.info.end * 2 >= earlier.info.end
+    whole = not later.info.ending.partial and later.info.end * 2 >= earlier.info.end
     if whole and first == old_first and last == old_last:
         return True
     if earlier.step < horizon:

@@ -3,13 +3,15 @@
 import hashlib
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
+from reefline_rules.analysis.clients.outcomes import Outcome
 from reefline_rules.analysis.sizes import clip, slices
 from reefline_rules.analysis.tools import Act, arguments_of, file_name
 from reefline_rules.analysis.transcript import PlacedBlock, Step, Transcript
+from reefline_rules.analysis.wrapping import unwrap
 from reefline_rules.conversation import Kind
 from reefline_rules.plan import Options, Original
 from reefline_rules.render import excerpts, markers
@@ -18,7 +20,7 @@ from reefline_rules.render import excerpts, markers
 _MOST_STEPS, _MOST_BYTES, _LEAST_BYTES = 24, 80_000, 8_000
 MOST_LISTED = 40  # chapters and volumes in an index
 _VOLUME = 8  # chapters in a volume, and volumes in a larger one
-_LISTED_FILES, _LISTED_CALLS = 5, 3
+_LISTED_CHANGES, _LISTED_FILES, _LISTED_CALLS = 20, 5, 3
 _TOPIC_WORDS = 6
 _SPEAKERS = {Kind.USER: "User", Kind.SYSTEM: "System", Kind.PROSE: "Assistant", Kind.THINKING: "Assistant's reasoning"}
 
@@ -38,13 +40,8 @@ class Chapter:
         if self.parts:
             content = " ".join(part.id for part in self.parts).encode()
         else:
-            content = b"".join([entry.info.digest for step in self.steps for entry in step.entries])
-        return markers.make_id(self.options, hashlib.sha256(self.span.encode() + content).digest())
-
-    @property
-    def span(self) -> str:
-        first, last = self.steps[0].number, self.steps[-1].number
-        return f"Step {first}" if first == last else f"Steps {first}-{last}"
+            content = b"".join([e.whole_digest for step in self.steps for e in step.entries if not e.part.start])
+        return markers.make_id(self.options, hashlib.sha256(span(self.steps).encode() + content).digest())
 
     @cached_property
     def topic(self) -> str:
@@ -61,24 +58,10 @@ class Chapter:
         return [entry for step in self.steps for entry in step.entries if entry.block.kind is Kind.CALL]
 
     def heading(self) -> str:
-        """Its entry in an index: the files touched, and the last commands with their outcomes."""
-        read, changed, ran = Counter[str](), Counter[str](), dict[str, PlacedBlock]()
-        for entry in self._calls:
-            call = entry.call
-            if call.act in (Act.READ, Act.VIEW):
-                read.update(call.paths)
-            elif call.act in (Act.WRITE, Act.EDIT) and not entry.failed:
-                changed.update(call.paths)
-            elif call.act in (Act.SHELL, Act.OTHER, Act.WRITE, Act.EDIT):
-                ran.pop(call.label, None)
-                ran[call.label] = entry
-        lines = [f"## {self.span}: {self.topic} ({self.id})"]
-        for verb, paths in (("Changed", changed), ("Read", read)):
-            if names := list(dict.fromkeys(clip(file_name(path), 60) for path, _ in paths.most_common(40))):
-                lines.append(f"{verb}: {_some(names[:_LISTED_FILES], len(paths))}")
-        if last := [_outcome(entry) for entry in list(ran.values())[-_LISTED_CALLS:]]:
-            lines.append(f"Ran: {_some(last, len(ran))}")
-        return "\n".join(lines)
+        """Its entry in a volume."""
+        changed = list(dict.fromkeys(path_label(path) for entry in self._calls for path in changed_by(entry)))
+        lines = summary(self._calls, some(changed[:_LISTED_CHANGES], len(changed)))
+        return "\n".join([f"## {span(self.steps)}: {self.topic} ({self.id})", *lines])
 
     def originals(self) -> Iterator[Original]:
         yield Original(self.id, "chapter", self.topic, self._markdown)
@@ -88,21 +71,38 @@ class Chapter:
             yield from (excerpts.original(e, self.options) for e in step.entries if e.block.kind is Kind.MEDIA)
 
     def _markdown(self) -> str:
-        sections = [f"# {self.span}: {self.topic}", *(part.heading() for part in self.parts)]
+        sections = [f"# {span(self.steps)}: {self.topic}", *(part.heading() for part in self.parts)]
         for step in () if self.parts else self.steps:
             sections += [f"## Step {step.number}", *filter(None, map(self._section, step.entries))]
         return "\n\n".join(sections) + "\n"
 
     def _section(self, entry: PlacedBlock) -> str:
-        block = entry.block
+        block = entry.whole
+        if block.kind is Kind.MEDIA:
+            return markers.medium(excerpts.id_of(entry, self.options))
+        if not _has_section(entry):
+            return ""
         if block.kind is Kind.CALL:
             arguments = (f"{name}:\n{_fenced(v)}" if "\n" in v else f"{name}: {v}" for name, v in arguments_of(block))
             return "\n".join([f"### Call: {block.tool}", *arguments])
-        if block.kind is Kind.RESULT:
-            return f"### Output of {entry.call.label}{' (failed)' * entry.failed}\n{_fenced(block.text)}"
-        if block.kind is Kind.MEDIA:
-            return markers.medium(excerpts.id_of(entry, self.options))
-        return f"### {_SPEAKERS[block.kind]}\n{block.text}" if block.kind in _SPEAKERS and block.text else ""
+        if entry.block.kind is Kind.RESULT:
+            return f"### Output of {entry.call.label}{outcome(entry)}\n{_fenced(unwrap(block.text))}"
+        is_mixed = entry.part.end < len(block.text)
+        return f"### {_SPEAKERS[block.kind]}\n{_fenced(block.text) if is_mixed else block.text}"
+
+
+def _has_section(entry: PlacedBlock) -> bool:
+    block = entry.whole
+    spoken = block.kind in _SPEAKERS and bool(block.text)
+    return not entry.part.start and (spoken or block.kind in (Kind.CALL, Kind.RESULT))
+
+
+def sections_of(transcript: Transcript, entries: list[PlacedBlock]) -> tuple[tuple[int, int], ...]:
+    """For each block, its step and the number of its section there."""
+    places = {entry.at for entry in entries}
+    steps = (transcript.steps[number] for number in sorted({entry.step for entry in entries}))
+    sections = ((step, enumerate(filter(_has_section, step.entries))) for step in steps)
+    return tuple((step.number, n) for step, numbered in sections for n, entry in numbered if entry.at in places)
 
 
 def chapters(transcript: Transcript, last_step: int, options: Options, most: int) -> list[Chapter]:
@@ -110,10 +110,10 @@ def chapters(transcript: Transcript, last_step: int, options: Options, most: int
     listed: list[Chapter] = []
     first, size = 1, 0
     for step in transcript.steps[1 : last_step + 1]:
-        size += sum([entry.info.size for entry in step.entries])
-        full = size >= (_LEAST_BYTES if step.human else _MOST_BYTES) or step.number - first + 1 >= _MOST_STEPS
+        size += step.size
+        full = size >= (_LEAST_BYTES if step.may_be_human else _MOST_BYTES) or step.number - first + 1 >= _MOST_STEPS
         if full or step.number == last_step:
-            said = [entry.info.human_text for entry in transcript.steps[first - 1].entries if entry.info.human_text]
+            said = [e.info.human_text for e in transcript.steps[first - 1].entries if e.info.human_text and e.is_users]
             listed.append(Chapter(transcript.steps[first : step.number + 1], said[-1] if said else "", options))
             first, size = step.number + 1, 0
     level = 0
@@ -130,13 +130,51 @@ def _volume(parts: list[Chapter], level: int) -> Chapter:
     return Chapter([step for part in parts for step in part.steps], "", parts[0].options, tuple(parts), level)
 
 
-def _some(items: list[str], total: int) -> str:
+def span(steps: list[Step]) -> str:
+    first, last = steps[0].number, steps[-1].number
+    return f"Step {first}" if first == last else f"Steps {first}-{last}"
+
+
+def summary(entries: Iterable[PlacedBlock], changed: str) -> list[str]:
+    """The files touched, and the last commands with their outcomes."""
+    read, ran = Counter[str](), dict[str, PlacedBlock]()
+    for entry in entries:
+        call = entry.call
+        if entry.block.kind is not Kind.CALL:
+            continue
+        if call.act in (Act.READ, Act.VIEW) and not entry.failed:
+            read.update(call.paths)
+        elif call.act in (Act.SHELL, Act.OTHER) or (call.act in (Act.WRITE, Act.EDIT) and entry.failed):
+            ran.pop(call.label, None)
+            ran[call.label] = entry
+    names = list(dict.fromkeys(clip(file_name(path), 60) for path, _ in read.most_common(40)))
+    last = [_ran(entry) for entry in list(ran.values())[-_LISTED_CALLS:]]
+    lists = {"Changed": changed, "Read": some(names[:_LISTED_FILES], len(read)), "Ran": some(last, len(ran))}
+    return [f"{verb}: {listed}" for verb, listed in lists.items() if listed]
+
+
+def changed_by(entry: PlacedBlock) -> tuple[str, ...]:
+    """The files that a call changed. A script may write its file and then fail."""
+    wrote_first = entry.call.act not in (Act.WRITE, Act.EDIT) and entry.outcome is Outcome.FAILED
+    return entry.call.changes if entry.block.kind is Kind.CALL and (wrote_first or not entry.failed) else ()
+
+
+def path_label(path: str) -> str:
+    parts = path.split("/")
+    return path if len(path) <= 60 or len(parts) <= 4 else "…/" + "/".join(parts[-3:])
+
+
+def outcome(entry: PlacedBlock) -> str:
+    return f" ({ended})" if (ended := entry.outcome) else ""
+
+
+def some(items: list[str], total: int) -> str:
     return ", ".join(items) + (f" and {total - len(items)} more" if total > len(items) else "")
 
 
-def _outcome(entry: PlacedBlock) -> str:
+def _ran(entry: PlacedBlock) -> str:
     what = entry.call.subject if entry.call.act is Act.SHELL else entry.call.label
-    return f"`{clip(what, 60)}`{' (failed)' * entry.failed}"
+    return f"`{clip(what, 60)}`{outcome(entry)}"
 
 
 def _fenced(text: str) -> str:

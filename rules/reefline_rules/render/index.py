@@ -1,129 +1,126 @@
-"""The notes that take the place of folded steps: each chapter's entry, and the lines worth their room."""
+"""The index of folded steps: an entry for each chapter that they lie in, and the lines worth their room."""
 
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
-from collections.abc import Collection, Iterable
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable, Mapping
+from itertools import groupby
 
 from reefline_rules.analysis.sizes import clip
 from reefline_rules.analysis.tools import Act, file_name
-from reefline_rules.analysis.transcript import FRAMING, PlacedBlock, Step, Transcript
+from reefline_rules.analysis.transcript import PlacedBlock, Step, Transcript
 from reefline_rules.conversation import Kind
-from reefline_rules.plan import Fold, Options, Original
+from reefline_rules.plan import Options, Original
 from reefline_rules.ranking.scores import Source
-from reefline_rules.render import excerpts, markers
-from reefline_rules.render.chapters import MOST_LISTED, chapters
+from reefline_rules.render import chapters, excerpts
+from reefline_rules.render.chapters import Chapter
+from reefline_rules.render.writing import Writing
 
 _ENTRY_TOKENS = 90
 _VERBS = {Act.WRITE: "you wrote", Act.EDIT: "your edit of"}
-
-
-@dataclass(slots=True)
-class _Draft:
-    steps: list[Step] = field(default_factory=list)
-    parts: list[str] = field(default_factory=list)
-    keep: list[PlacedBlock] = field(default_factory=list)
-    ids: list[str] = field(default_factory=list)
-    tokens: float = 0.0
+_FENCES = "```\n```\n"
 
 
 class Index:
-    """A note ends where a user's turn or an unfolded step comes, so that everything stays in the order of time."""
+    """It says nothing of a step anywhere but in that step's own place, so that all stays in the order of time."""
 
-    def __init__(
-        self, transcript: Transcript, steps: list[Step], gone: Collection[PlacedBlock], options: Options, size: float
-    ):
-        """`gone` holds the user's blocks that leave too. The entries alone take about `size`."""
-        self._transcript, self._steps, self._gone, self._options = transcript, steps, gone, options
-        most = max(1, min(MOST_LISTED, int(size / _ENTRY_TOKENS)))
+    def __init__(self, transcript: Transcript, steps: list[Step], options: Options, size: float) -> None:
+        """The entries alone take about `size`."""
+        self._transcript = transcript
+        most = max(1, min(chapters.MOST_LISTED, int(size / _ENTRY_TOKENS)))
+        self._chapters = chapters.chapters(transcript, steps[-1].number, options, most) if steps else []
+        self._firsts = [chapter.steps[0].number for chapter in self._chapters]
+        self._cited = dict.fromkeys(map(self.chapter_of, steps))
+        self._changes = defaultdict[str, list[PlacedBlock]](list)
+        for entry in transcript.entries:
+            for path in chapters.changed_by(entry) if entry.call.changes else ():
+                self._changes[path].append(entry)
         folded = {step.number for step in steps}
-        self._chapters = {}
-        for chapter in chapters(transcript, steps[-1].number, options, most) if steps else ():
-            if first := next((step.number for step in chapter.steps if step.number in folded), 0):
-                self._chapters[first] = chapter
-        self._headings = {number: chapter.heading() for number, chapter in self._chapters.items()}
-        self._frame = FRAMING + transcript.cost(f"{markers.NOTE_GOES_ON}\n\n{markers.NOTE_ENDS}")
-        self._breaks = {s.number + 1 for s in transcript.steps if s.number not in folded or self._kept(s)}
-        self._changes = {
-            path: entry.step
-            for entry in transcript.entries
-            if entry.block.kind is Kind.CALL and entry.call.act in _VERBS and not entry.failed
-            for path in entry.call.paths
-        }
+        lasts = ((path, [e.step for e in edits if e.step in folded]) for path, edits in self._changes.items())
+        self._last_changes = {path: numbers[-1] for path, numbers in lasts if numbers}
+        self._named: dict[str, str] = {}
+        self.evidence_reach = 0
+        """How many messages hold the evidence for what it has said."""
+
+    def name_changed_files(self, room: float) -> float:
+        """Name every file that the folded steps changed, newest first and as far as the room goes. Return the cost."""
+        paths = sorted(self._last_changes, key=lambda path: -self._last_changes[path])
+        for shorten in (chapters.path_label, file_name):
+            names = [clip(shorten(path), 100) for path in paths]
+            if (cost := self._transcript.cost(", ".join(names)) + len(names)) <= room:
+                break
+        count = len(names) if cost <= room else int(len(names) * max(room, 0) / max(cost, 1))
+        self._named = dict(zip(paths[:count], names, strict=False))
+        return min(cost, max(room, 0))
+
+    def chapter_of(self, step: Step) -> Chapter:
+        return self._chapters[bisect_right(self._firsts, step.number) - 1]
+
+    def ids(self, steps: Iterable[Step]) -> list[str]:
+        return [chapter.id for chapter in dict.fromkeys(map(self.chapter_of, steps))]
+
+    def originals(self) -> list[Original]:
+        return [original for chapter in self._cited for original in chapter.originals()]
 
     def source(self, entry: PlacedBlock) -> Source:
         """A folded block, ready to compete for room."""
         transcript = self._transcript
-        opening = transcript.cost(self._title(entry)) + self._frame * (entry.step in self._breaks)
+        opening = transcript.cost(self._title(entry) + _FENCES)
         return Source(entry, transcript.read(entry), transcript.unit(entry), opening)
 
-    def originals(self) -> list[Original]:
-        return [original for chapter in self._chapters.values() for original in chapter.originals()]
+    def changed(self, steps: list[Step]) -> str:
+        """The files that these steps were the last to change."""
+        first, last = steps[0].number, steps[-1].number
+        paths = dict.fromkeys(path for step in steps for entry in step.entries for path in entry.call.changes)
+        mine = [path for path in paths if first <= self._last_changes.get(path, 0) <= last]
+        names = [self._named[path] for path in mine if path in self._named]
+        return chapters.some(names, len(mine)) if names else f"{len(mine)} files" if mine else ""
 
-    def folds(self, sources: Collection[Source] = ()) -> list[Fold]:
-        by_step = defaultdict[int, list[Source]](list)
-        for source in sources:
-            by_step[source.entry.step].append(source)
-        drafts: list[_Draft] = []
-        for step in self._steps:
-            parts, tokens = self._parts(step, by_step)
-            if not drafts or drafts[-1].steps[-1].end != step.start or (parts and drafts[-1].keep):
-                drafts.append(_Draft())
-            draft = drafts[-1]
-            draft.steps.append(step)
-            draft.parts += parts
-            draft.tokens += tokens
-            draft.keep += self._kept(step)
-            if chapter := self._chapters.get(step.number):
-                draft.ids.append(chapter.id)
-        return [self._fold(draft, draft is drafts[0]) for draft in drafts]
+    def entries(
+        self, steps: list[Step], sources: Mapping[PlacedBlock, Source], words: Collection[PlacedBlock]
+    ) -> list[Writing]:
+        """The index of some steps in a row. The pieces in `words` are quoted whole."""
+        parts: list[Writing] = []
+        for chapter, group in groupby(steps, self.chapter_of):
+            run = list(group)
+            entries = [entry for step in run for entry in step.entries]
+            lines = [f"## {chapters.span(run)} ({chapter.id})", *chapters.summary(entries, self.changed(run))]
+            listing = (source for entry in entries if (source := sources.get(entry)) and source.listed)
+            parts.append(Writing("\n".join([*lines, *_mentions(listing, self._named.keys())])))
+            for entry in entries:
+                if entry in words:
+                    parts.append(self.whole(entry))
+                elif (source := sources.get(entry)) and source.kept:
+                    parts += self._quote(entry, excerpts.quoted(self._transcript, source))
+        return parts
 
-    def _kept(self, step: Step) -> list[PlacedBlock]:
-        return [entry for entry in step.entries if entry.is_users and entry not in self._gone]
+    def whole(self, entry: PlacedBlock) -> Writing:
+        [quote] = self._quote(entry, Writing().quote_span(entry))
+        return quote
 
-    def _parts(self, step: Step, sources: dict[int, list[Source]]) -> tuple[list[str], float]:
-        parts: list[str] = []
-        tokens = 0.0
-        if chapter := self._chapters.get(step.number):
-            listing = (source for each in chapter.steps for source in sources.get(each.number, ()) if source.listed)
-            parts.append("\n".join([self._headings[step.number], *_mentions(listing)]))
-            tokens += self._transcript.cost(parts[-1])
-        for source in sources.get(step.number, ()):
-            if source.kept:
-                title, (body, size) = (
-                    self._title(source.entry),
-                    excerpts.quote(self._transcript, source, with_names=False),
-                )
-                parts.append(title + body.removesuffix("\n"))
-                tokens += self._transcript.cost(title) + size
-        for entry in step.entries if self._gone else ():
-            if entry.block.kind is Kind.MEDIA and entry.is_users and entry in self._gone:
-                parts.append(markers.medium(excerpts.id_of(entry, self._options)))
-                tokens += self._transcript.cost(parts[-1])
-        return parts, tokens
+    def _quote(self, entry: PlacedBlock, body: Writing) -> list[Writing]:
+        if change := self._next_change(entry):
+            self.evidence_reach = max(self.evidence_reach, self._transcript.reach_of(change))
+        return [Writing(self._title(entry)).add(excerpts.fenced(body))] if body.runs else []
+
+    def _next_change(self, entry: PlacedBlock) -> PlacedBlock | None:
+        """The first later call that changed a file which this block is about."""
+        histories = [self._changes[path] for path in entry.call.paths if path in self._changes]
+        later = [edits[bisect_left(edits, entry.step + 1, key=lambda edit: edit.step) :][:1] for edits in histories]
+        return min((edit for edits in later for edit in edits), key=lambda edit: edit.step, default=None)
 
     def _title(self, entry: PlacedBlock) -> str:
         call, kind = entry.call, entry.block.kind
         if kind is Kind.PROSE:
             what = "you said"
         elif kind is Kind.RESULT:
-            what = f"output of {call.label}"
+            what = f"{'output' if entry.is_output else 'result'} of {call.label}" if entry.block.call_id else "attached"
         else:
             what = f"{_VERBS[call.act]} {call.subject}" if call.act in _VERBS else f"your call to {call.tool}"
-        changed = any(self._changes.get(path, 0) > entry.step for path in call.paths)
-        return f"--- Step {entry.step}, {what}{' (failed)' * entry.failed}{' (file changed since)' * changed}:\n"
-
-    def _fold(self, draft: _Draft, first: bool) -> Fold:
-        note, tokens = "", draft.tokens + sum(entry.block.tokens for entry in draft.keep)
-        if draft.parts:
-            opening = markers.note_opens(self._options) if first else markers.NOTE_GOES_ON
-            ending = markers.USER_FOLLOWS if draft.keep else markers.NOTE_ENDS
-            note = "\n".join([opening, *draft.parts, ending])
-            tokens += FRAMING + self._transcript.cost(f"{opening}\n{ending}")
-        keep, before = tuple(entry.at for entry in draft.keep), sum(step.tokens for step in draft.steps)
-        return Fold(draft.steps[0].start, draft.steps[-1].end, note, keep, tuple(draft.ids), before, round(tokens))
+        changed = " (file changed since)" if self._next_change(entry) else ""
+        return f"Step {entry.step}, {what}{chapters.outcome(entry)}{changed}:\n"
 
 
-def _mentions(sources: Iterable[Source]) -> list[str]:
+def _mentions(sources: Iterable[Source], changed: Collection[str]) -> list[str]:
     """Names from text that is not quoted, by the file or the command that they came from."""
     places = defaultdict[str, list[str]](list)
     for source in sources:
@@ -131,8 +128,10 @@ def _mentions(sources: Iterable[Source]) -> list[str]:
     lines = []
     for place, names in places.items():
         path = next((name for name in names if name == place or name.endswith(f"/{place}")), place)
-        rest = ", ".join(name for name in names if name != path)
-        lines.append(f"- {path}: {rest}" if rest else f"- {path}")
+        if rest := ", ".join(name for name in names if name != path):
+            lines.append(f"- {path}: {rest}")
+        elif path not in changed or chapters.path_label(path) != path:
+            lines.append(f"- {path}")
     return ["Names seen, by where:", *lines] if lines else []
 
 

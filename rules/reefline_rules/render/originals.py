@@ -9,7 +9,8 @@ from reefline_rules.render.chapters import MOST_LISTED, chapters
 
 
 def of_plan(transcript: Transcript, plan: Plan, options: Options) -> tuple[Original, ...]:
-    entries = {entry.at: entry for entry in transcript.entries}
+    entries = {entry.at: entry for entry in reversed(transcript.entries) if not entry.is_users}
+    entries = {entry.at: entry for entry in transcript.entries} | entries
     found = [replace(excerpts.original(entries[cut.at], options), id=cut.id) for cut in plan.cuts]
     wanted = {id for fold in plan.folds for id in fold.ids}
     last = sum(step.start < plan.folds[-1].end for step in transcript.steps[1:]) if wanted else 0

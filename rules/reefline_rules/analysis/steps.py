@@ -1,0 +1,222 @@
+"""One step of a conversation: a turn of the model and all that answers it, with each result tied to its call."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from reefline_rules.analysis.blocks import BlockCache, BlockInfo, TextAction
+from reefline_rules.analysis.clients import formats, headers
+from reefline_rules.analysis.clients.actions import Strength
+from reefline_rules.analysis.clients.headers import Reply
+from reefline_rules.analysis.clients.outcomes import Outcome
+from reefline_rules.analysis.passages import SplitText
+from reefline_rules.analysis.pieces import ACTION_ID, Context, Holds, Part
+from reefline_rules.analysis.tools import ATTACHED, UNKNOWN_CALL, Call
+from reefline_rules.conversation import BY_ORDER, Address, Block, Kind, Message, Role
+
+
+@dataclass(slots=True, eq=False)
+class PlacedBlock:
+    """A block, or a piece of one, in its place. The pieces of one block share their address."""
+
+    at: Address
+    block: Block
+    info: BlockInfo
+    call: Call
+    """The call that this is, or that it answers."""
+    step: int
+    role: Role
+    part: Part
+    whole: Block
+    """The block as it was sent."""
+    whole_digest: bytes
+    call_block: "PlacedBlock | None" = None
+    answers: list["PlacedBlock"] = field(default_factory=list)
+    split: SplitText | None = None
+
+    @property
+    def outcome(self) -> Outcome:
+        """How the call that this is, or that it answers, ended."""
+        parts = (self.call_block or self).answers or (self,)
+        if len(parts) == 1:
+            return parts[0].info.ending.outcome
+        outcomes = {part.info.ending.outcome for part in parts}
+        return next(outcome for outcome in Outcome if outcome in outcomes)
+
+    @property
+    def failed(self) -> bool:
+        """Whether that call failed, was refused or was interrupted."""
+        return bool(self.outcome)
+
+    @property
+    def is_users(self) -> bool:
+        """Whether this came from the user or the operator, so that it outlives its step."""
+        kind = self.block.kind
+        return kind in (Kind.USER, Kind.SYSTEM) or (kind is Kind.MEDIA and not self.block.call_id)
+
+    @property
+    def is_output(self) -> bool:
+        """Whether this is text that may be cut."""
+        return self.part.holds in (Holds.OUTPUT, Holds.ATTACHMENT)
+
+    @property
+    def is_native(self) -> bool:
+        """Whether this was sent in a tool's role, from which it must never move to another."""
+        return self.whole.kind is Kind.RESULT or (self.whole.kind is Kind.MEDIA and bool(self.whole.call_id))
+
+
+@dataclass(slots=True, eq=False)
+class Step:
+    """Step 0 is what comes before the model's first turn."""
+
+    number: int
+    start: int
+    end: int
+    entries: list[PlacedBlock] = field(default_factory=list)
+    tokens: int = 0
+    size: int = 0
+    """In bytes."""
+    human: bool = False
+    """Whether a person spoke at its end, outside any output."""
+    may_be_human: bool = False
+    """The same, by what was known when it came, so that later messages never change it."""
+    reply: Reply | None = None
+    has_bare_context: bool = False
+    waiting: list[PlacedBlock] = field(default_factory=list)
+    """Its calls whose results had not all come by its end."""
+    answers_steps: list[int] = field(default_factory=list)
+    """The earlier steps whose calls have a late result here."""
+
+
+class OutputSigns(NamedTuple):
+    """What marks output in the user's messages of one conversation, besides the known formats."""
+
+    patterns: tuple[str, ...] = ()
+    learned: frozenset[str] = frozenset()
+
+
+class StepReader:
+    def __init__(
+        self,
+        messages: Sequence[Message],
+        cache: BlockCache,
+        signs: OutputSigns,
+        earlier_call: Callable[[str], PlacedBlock | None],
+    ) -> None:
+        self._messages, self._cache, self._signs, self._earlier_call = messages, cache, signs, earlier_call
+        self._calls: list[PlacedBlock] = []
+        self._by_id: dict[str, list[PlacedBlock]] = {}
+        self._orphans: set[str] = set()
+
+    def read(self, number: int, start: int, end: int) -> Step:
+        step, self._calls, self._by_id, self._orphans = Step(number, start, end), [], {}, set()
+        numbered = [(index, self._messages[index]) for index in range(start, end)]
+        replies = [(index, message) for index, message in numbered if message.role is Role.CLIENT]
+        native = any(block.kind is Kind.RESULT for _, message in replies for block in message.blocks)
+        contexts = {} if native or not number else self._read_text_protocol(step, numbered, replies)
+        for index, message in numbered:
+            context = contexts.get(index) or Context()
+            if message.role is Role.CLIENT:
+                context = self._of_client(step, message, context, native)
+            self._place(step, index, message, context)
+        step.tokens = sum([entry.block.tokens for entry in step.entries])
+        step.size = sum([entry.info.size for entry in step.entries])
+        step.human = any(entry.info.human_text and entry.is_users for entry in step.entries)
+        step.may_be_human = step.human or bool(step.reply and not step.reply.known)
+        answered = {call.block.call_id for call in self._calls if call.answers} | {ACTION_ID}
+        unanswered = [call for call in self._calls if call.block.call_id not in answered]
+        step.waiting = [call for call in self._calls if call.answers and call.answers[-1].block.running]
+        step.waiting += unanswered if len(unanswered) > len(self._orphans) else []  # some clients give no ids back
+        return step
+
+    def _read_text_protocol(
+        self, step: Step, numbered: list[tuple[int, Message]], replies: list[tuple[int, Message]]
+    ) -> dict[int, Context]:
+        """Find the output in the user's messages, and the action that it answers."""
+        turn = ((index, self._cache.action(message)) for index, message in numbered if message.role is Role.MODEL)
+        acted, acting = next(((index, found) for index, found in turn if found), (0, None))
+        strength = acting.action.strength if acting else Strength.NONE
+        contexts, answered = {}, False
+        for index, message in replies:
+            outputs = self._outputs(step, message, strength)
+            screenshot = bool(strength) and all(
+                block.kind is Kind.MEDIA or n in outputs for n, block in _filled(message)
+            )
+            answers = tuple(outputs) if acting and acting.call.asks else ()
+            talks = bool(acting and acting.call.talks)
+            contexts[index] = Context(None, tuple(outputs.items()), answers, talks, screenshot and not talks)
+            answered = answered or bool(outputs) or screenshot
+        if acting and _is_call(acting, answered):
+            contexts[acted] = Context(acting.place)
+        return contexts
+
+    def _outputs(self, step: Step, message: Message, strength: Strength) -> dict[int, int]:
+        """The blocks that are output, with the lengths of their headers."""
+        outputs: dict[int, int] = {}
+        announced = False
+        for place, block in enumerate(message.blocks):
+            if block.kind is not Kind.USER:
+                continue
+            header = 0 if announced else formats.header_end(block.text, bool(strength), self._signs.patterns)
+            if step.reply is None:
+                step.reply = Reply(strength, True) if header is not None else headers.read_reply(block.text, strength)
+                if keys := self._signs.learned.intersection(step.reply.keys):
+                    header = 0 if keys == {headers.UNMARKED} else headers.header_end(block.text)
+            if header is not None:
+                outputs[place] = header
+            announced = header is not None and not announced and formats.announces_output(block.text, header)
+        return outputs
+
+    def _of_client(self, step: Step, message: Message, context: Context, native: bool) -> Context:
+        texts = [block.text for block in message.blocks if block.kind is Kind.USER]
+        if not context.outputs and any(formats.BARE_CONTEXT.search(text) for text in texts):
+            step.has_bare_context = True
+            context = context._replace(bare_context=headers.BARE_CONTEXT in self._signs.learned)
+        if native and all(block.kind is Kind.MEDIA and not block.call_id for block in message.blocks):
+            context = context._replace(screenshot=True)  # some wires allow no image in a result
+        if native and (asking := [call for call in self._calls if call.call.asks]):
+            results = ((n, block) for n, block in enumerate(message.blocks) if block.kind is Kind.RESULT)
+            answers = tuple(n for n, block in results if self._call_for(block, -1) in asking)
+            context = context._replace(answers=answers)
+        return context
+
+    def _place(self, step: Step, index: int, message: Message, context: Context) -> None:
+        for place, part, block, info, digest in self._cache.pieces(message, context):
+            call = info.call or (ATTACHED if part.holds is Holds.ATTACHMENT else UNKNOWN_CALL)
+            at, whole = Address(index, place), message.blocks[place]
+            entry = PlacedBlock(at, block, info, call, step.number, message.role, part, whole, digest)
+            step.entries.append(entry)
+            if block.kind is Kind.CALL:
+                self._calls.append(entry)
+                self._by_id.setdefault(block.call_id, []).append(entry)
+            elif block.call_id or entry.is_native:
+                self._tie(step, entry)
+
+    def _tie(self, step: Step, entry: PlacedBlock) -> None:
+        id = entry.block.call_id
+        call = self._call_for(entry.block, entry.at.message)
+        if not call and id not in ("", ACTION_ID, BY_ORDER) and (call := self._earlier_call(id)):
+            step.answers_steps.append(call.step)
+        if call:
+            entry.call_block, entry.call = call, call.call
+            call.answers.append(entry)
+        else:
+            self._orphans.add(id)
+
+    def _call_for(self, result: Block, message: int) -> PlacedBlock | None:
+        """Where ids do not tell, results come in the order of their calls, each in a message of its own."""
+        calls = self._calls if result.call_id == BY_ORDER else self._by_id.get(result.call_id, [])
+        if len(calls) < 2:
+            return calls[0] if calls else None
+        begun = [call for call in calls if call.answers and call.answers[-1].at.message == message]
+        waiting = [call for call in calls if not call.answers]
+        return (begun or [call for call in waiting if call.block.tool == result.tool] or waiting or calls[-1:])[0]
+
+
+def _filled(message: Message) -> list[tuple[int, Block]]:
+    return [(place, block) for place, block in enumerate(message.blocks) if block.text]
+
+
+def _is_call(acting: TextAction, answered: bool) -> bool:
+    """What the model says to the user is prose, whatever markup it stands in."""
+    return not acting.call.talks and (answered or acting.action.strength is Strength.MARKUP)

@@ -1,0 +1,210 @@
+"""Sharing out the room of folded steps: first the changed files, then the questions that were answered, then carriers.
+
+What is left goes to the lines that the ranking picks.
+"""
+
+from collections.abc import Mapping
+
+from reefline_rules.analysis.blocks import WORK
+from reefline_rules.analysis.pieces import Holds
+from reefline_rules.analysis.tools import Act
+from reefline_rules.analysis.transcript import PlacedBlock, Step
+from reefline_rules.conversation import Kind, Role
+from reefline_rules.ladder.layout import Layout
+from reefline_rules.plan import Fold
+from reefline_rules.ranking.scores import Source
+from reefline_rules.render import markers
+from reefline_rules.render.folds import SHORT_OUTPUT, FoldWriter, Segment
+from reefline_rules.render.gists import Gist
+from reefline_rules.render.index import Index
+
+# Shares of the room. Gists get the least where there is much else to keep, and the most in a plain chat.
+INDEX_SHARE = 0.08
+_GISTS_LEAST, _GISTS_MOST = 0.12, 0.85
+_CARRIERS = 0.2
+_LARGEST_CARRIER = 0.35
+# Tokens.
+_LEAST_GIST = 40
+_SHORT_ANSWER = 40  # which cannot be understood without its question
+_ENTRY = 70  # an index with one entry and nothing quoted
+_CHEAP_TURN = 200  # a call that a person answered stays whole up to this
+_OWN_INDEX = 6000  # of steps before a client's notice, from which they are worth an index of their own
+_MISLEADING = 60  # a handicap for a carrier whose result the model might look for
+
+
+class Folding:
+    def __init__(self, layout: Layout, steps: list[Step], room: float, slack: float, horizon: int) -> None:
+        """`room` is for all that stands in for these steps, beyond what must stay. `slack` more would still fit."""
+        self._layout, self._horizon, transcript = layout, horizon, layout.transcript
+        self._tied = {number for tie in layout.pins.ties for number in tie}
+        self.index = Index(transcript, steps, layout.options, room * INDEX_SHARE)
+        self.segments = self._segments(steps)
+        if steps:
+            room -= transcript.cost(markers.index_opens(layout.options))
+            room -= self.index.name_changed_files(room - _ENTRY)
+            room -= self._choose_gists(room, sum(step.tokens for step in steps))
+            self._choose_carriers(room, slack / 2)
+
+    def sources(self) -> list[Source]:
+        """The folded text that has a place to be quoted in."""
+        layout, transcript = self._layout, self._layout.transcript
+        in_index, in_place = list[PlacedBlock](), list[PlacedBlock]()
+        for segment in self.segments:
+            if segment.steps[-1].number < self._horizon:
+                continue
+            gist, host = segment.gist, segment.host
+            own = (
+                [*segment.attached(), *(e for e in gist.prose if not gist.is_whole(e))] if gist else segment.attached()
+            )
+            in_place += own
+            elsewhere = {*own, *segment.staying, *self._whole_in(segment)}
+            in_index += [
+                entry
+                for step in (segment.steps if host else ())
+                for entry in (step.entries if step.number >= self._horizon else ())
+                if entry.block.kind in WORK and entry not in elsewhere and entry not in layout.marked
+                if entry.is_output or not entry.part.holds or entry in layout.excess_words
+                if not entry.block.sealed and host and (host.is_native or not entry.is_native)
+            ]
+        transcript.read_all([*in_index, *in_place])
+        opening = SHORT_OUTPUT
+        return [
+            *map(self.index.source, in_index),
+            *(
+                Source(entry, split, transcript.unit(entry), opening * entry.is_output)
+                for entry in in_place
+                if not (split := transcript.read(entry)).text or entry.is_output
+            ),
+        ]
+
+    def whole(self) -> list[PlacedBlock]:
+        """The calls and prose that are sent as they came."""
+        return [entry for segment in self.segments for entry in self._whole_in(segment)]
+
+    def folds(self, sources: Mapping[PlacedBlock, Source]) -> list[Fold]:
+        layout = self._layout
+        writer = FoldWriter(layout.transcript, self.index, layout.options, sources, layout.marked)
+        return [writer.fold(segment) for segment in self.segments]
+
+    def _whole_in(self, segment: Segment) -> list[PlacedBlock]:
+        carrier = self._layout.transcript.steps[segment.host.step].entries if segment.host else ()
+        said = list(filter(segment.gist.is_whole, segment.gist.prose)) if segment.gist else []
+        return [*said, *(entry for entry in carrier if entry.block.kind in (Kind.CALL, Kind.PROSE))]
+
+    def _segments(self, steps: list[Step]) -> list[Segment]:
+        layout, segments, is_open, size = self._layout, list[Segment](), False, 0
+        for step in steps:
+            if not is_open or segments[-1].steps[-1].end != step.start:
+                segments.append(Segment())
+                size = 0
+            segment, staying, size = segments[-1], layout.staying(step), size + step.tokens
+            words = [entry for entry in step.entries if entry in layout.words and entry.is_native]
+            segment.steps.append(step)
+            segment.staying += staying
+            segment.words += words
+            if staying and layout.is_answered(step, staying):
+                segment.gist = Gist.of(step)
+            is_spoken = any(entry.info.human_text for entry in staying) or (words and self._is_cheap(step))
+            is_open = not (segment.gist or is_spoken or (staying and size >= _OWN_INDEX))
+        return segments
+
+    def _choose_gists(self, room: float, folded_tokens: int) -> float:
+        """Newer turns get more, and so do those with a short answer. What one leaves goes to the others."""
+        gists = [segment.gist for segment in self.segments if segment.gist and segment.gist.step.human]
+        total = sum(gist.tokens for gist in gists)
+        answers = {gist: sum(e.block.tokens for e in gist.step.entries if e.info.human_text) for gist in gists}
+        share = _GISTS_MOST * total / max(folded_tokens - sum(answers.values()), 1)
+        left = given = max(room, 0) * max(_GISTS_LEAST, share)
+        weights = {
+            gist: (1 + 3 * number / len(gists)) * (2 if answers[gist] <= _SHORT_ANSWER else 1)
+            for number, gist in enumerate(gists, 1)
+        }
+        weight, partial = sum(weights.values()), []
+        for gist in sorted(gists, key=lambda gist: gist.tokens / weights[gist]):
+            if gist.tokens <= left * weights[gist] / weight:
+                left, weight = left - gist.choose(gist.tokens), weight - weights[gist]
+            else:
+                partial.append(gist)
+        for gist in sorted(partial, key=lambda gist: -weights[gist]):
+            if left > _LEAST_GIST / 4:
+                left -= gist.choose(min(left, max(_LEAST_GIST, left * weights[gist] / weight)))
+            weight -= weights[gist]
+        return given - left
+
+    def _choose_carriers(self, room: float, slack: float) -> None:
+        """Segments with much recent work come first, and before them those that have no gist to mark the cut in."""
+        offers = {segment: offer for segment in self.segments if (offer := self._cheapest(segment))}
+        newest = len(self._layout.transcript.steps)
+
+        def worth(segment: Segment) -> float:
+            recent = sum(step.tokens for step in segment.steps if step.number >= self._horizon)
+            recent -= (segment.gist.tokens if segment.gist else 0) + sum(e.block.tokens for e in segment.staying)
+            age = newest - segment.steps[-1].number
+            return recent / (offers[segment][0] + _ENTRY) / (20 + age)
+
+        left, is_first = room * _CARRIERS, True
+        for segment in sorted(offers, key=lambda segment: (bool(segment.gist), not segment.words, -worth(segment))):
+            cost, host = offers[segment]
+            affordable = cost + _ENTRY <= left or (is_first and cost <= room * _LARGEST_CARRIER)
+            if not segment.gist and cost <= min(_CHEAP_TURN, max(slack, _ENTRY / 2)):
+                affordable, slack = True, slack - cost
+            if affordable and (segment.words or not segment.gist or worth(segment) > 0):
+                left, is_first = left - cost - _ENTRY * bool(segment.gist), is_first and not worth(segment)
+                self._carry(segment, host)
+        self._house_words(offers)
+
+    def _house_words(self, offers: Mapping[Segment, tuple[int, PlacedBlock]]) -> None:
+        """Words from results stay in a tool's role. Those with no carrier of their own go to the next, or the last."""
+        if not (homeless := [s for s in self.segments if s.words and not (s.host and s.host.is_native)]):
+            return
+        native = {segment: offer for segment, offer in offers.items() if offer[1].is_native}
+        if native and not any(segment.host for segment in native):
+            cheapest = min(native, key=lambda segment: native[segment][0])
+            self._carry(cheapest, native[cheapest][1])
+        homes = [segment for segment in native if segment.host]
+        for segment in (each for each in homeless if each not in homes and homes):
+            home = next((each for each in homes if each.steps[0].number > segment.steps[0].number), homes[-1])
+            home.guests += segment.words
+
+    def _carry(self, segment: Segment, host: PlacedBlock) -> None:
+        segment.host = host
+        if host.step == segment.steps[-1].number:
+            segment.gist = None
+
+    def _cheapest(self, segment: Segment) -> tuple[int, PlacedBlock] | None:
+        """The host that costs least, with that cost. A call that a person answered is best, as it has to stay."""
+        last = segment.steps[-1]
+        is_spoken = segment.gist is not None or any(entry.step == last.number for entry in segment.words)
+        if is_spoken and (offer := self._offer(last)) and offer[0] <= _CHEAP_TURN and offer[1].is_native:
+            return offer
+        # An index that came before a notice would make that notice read as newer than all the steps in it.
+        after = max((entry.step for entry in segment.staying if entry.step < last.number), default=0)
+        offers = [offer for step in segment.steps if (offer := self._offer(step))]
+        answered = last.number if is_spoken else None
+        return min(offers, key=lambda offer: _rank(offer, after, answered), default=None)
+
+    def _is_cheap(self, step: Step) -> bool:
+        return bool((offer := self._offer(step)) and offer[0] <= _CHEAP_TURN)
+
+    def _offer(self, step: Step) -> tuple[int, PlacedBlock] | None:
+        """What this step would cost as a carrier, and the result that would hold the index."""
+        cost, host = 0, None
+        for entry in step.entries:
+            block = entry.block
+            if block.sealed and (block.kind is Kind.MEDIA or block.citable):
+                return None
+            if block.kind in (Kind.RESULT, Kind.MEDIA) and block.call_id:
+                cost += block.tokens if block.sealed else min(block.tokens, SHORT_OUTPUT) * entry.is_native
+                is_text = entry.part.holds is not Holds.REMINDER and (block.kind is Kind.RESULT or not entry.is_native)
+                if is_text and entry.role is Role.CLIENT and not (block.sealed or entry.part.start):
+                    is_larger = host and entry.is_native and block.tokens > host.block.tokens
+                    host = entry if not host or is_larger else host
+            elif entry.role is Role.MODEL:
+                cost += block.tokens
+        return (cost, host) if host and step.number not in self._tied else None
+
+
+def _rank(offer: tuple[int, PlacedBlock], after: int, answered: int | None) -> tuple[bool, bool, int]:
+    cost, host = offer
+    misleading = host.failed or host.call.act in (Act.EDIT, Act.WRITE, Act.CONTROL, Act.TODO) or not host.call_block
+    return not host.is_native, host.step <= after, cost + _MISLEADING * (misleading + (host.step == answered))
