@@ -11,7 +11,7 @@ from reefline_rules.analysis.tools import call_texts, short_path
 from reefline_rules.analysis.transcript import PlacedBlock, Transcript
 from reefline_rules.conversation import Block, Kind, Message
 from reefline_rules.ladder.climb import Ladder
-from reefline_rules.plan import Budget, Candidate, Options
+from reefline_rules.plan import Budget, Options
 from reefline_rules.ranking.runs import Leans, Run, RunKey
 
 _PART = 2000  # characters of each part of the evidence; the judge redacts these and then cuts them to its own size
@@ -54,10 +54,6 @@ def questions(
         if run.key not in known and run.key not in found and len(found) < limit:
             found[run.key] = _question(transcript, run, task, latest)
     return list(found.values())
-
-
-def candidates(transcript: Transcript, options: Options, limit: int) -> list[Candidate]:
-    return []
 
 
 def marks_written(message: Message) -> set[int]:

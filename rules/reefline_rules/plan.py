@@ -162,20 +162,6 @@ class Relief:
 
 
 @dataclass(frozen=True, slots=True)
-class Candidate:
-    """An old result that a judge may rank, with the evidence. Nothing here is redacted or sized for a model yet."""
-
-    key: str
-    """Names this result under this task: stable from turn to turn, so that answers can be cached."""
-    at: Address
-    saving: int
-    task: str
-    call: str
-    excerpt: str
-    after: str
-
-
-@dataclass(frozen=True, slots=True)
 class Item:
     name: str
     tokens: int

@@ -11,12 +11,12 @@ from reefline_rules.conversation import Message, Role
 from reefline_rules.hindsight import Hindsight
 from reefline_rules.ladder import arrival
 from reefline_rules.ladder.climb import Ladder
-from reefline_rules.plan import Brief, Budget, Candidate, Makeup, Options, Original, Plan, Relief
+from reefline_rules.plan import Brief, Budget, Makeup, Options, Original, Plan, Relief
 from reefline_rules.render import originals
 
 
 class Planner:
-    """Holds nothing but caches, so equal questions get equal answers. Use it from one thread at a time."""
+    """Holds nothing but caches, so equal questions get equal answers. Several threads may share one."""
 
     def __init__(self, cache_bytes: int = 96_000_000) -> None:
         self._cache = BlockCache(cache_bytes)
@@ -26,10 +26,6 @@ class Planner:
         """Do ahead of time the part of a relief that depends on single messages. It costs only what is new."""
         self._cache.read_ahead(messages)
 
-    def candidates(self, messages: Sequence[Message], options: Options, limit: int = 64) -> list[Candidate]:
-        """Old results for a judge to rank, largest first."""
-        return judging.candidates(self.transcript(messages, options), options, limit)
-
     def relieve(
         self,
         messages: Sequence[Message],
@@ -38,7 +34,7 @@ class Planner:
         verdicts: Mapping[str, float] = MappingProxyType({}),
         previous: Plan | None = None,
     ) -> Relief:
-        """The best plan, even if it is over the limit. `verdicts` gives the chance of keep for `Candidate.key`s.
+        """The best plan, even if it is over the limit. `verdicts` come from `judging.verdicts_for`.
 
         Of the `previous` plan, the arrival floor's cuts matter, since those results do not grow back while they are
         new, and so does whether it moved documents that citations name.

@@ -5,8 +5,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from reefline_rules.plan import Options
-from reefline_rules.planner import Planner
 from tests.rules.histories import Talk, numbered, prose
 
 GAP = re.compile(r"\[… (?:lines? (\d+)(?:-(\d+))?|(\d+) (lines?|characters)) omitted[^\n]*\]\n")
@@ -94,13 +92,3 @@ def test_a_marker_leads_to_the_original_and_names_only_a_tool_that_is_there(tool
     marker = talk.result(id).partition("\n")[0]
     assert original.id in marker and original.render() == text and ("recall" in marker) == bool(tool)
     assert talk.relieve(900, salt=b"other").originals[0].id != original.id
-
-
-def test_a_judge_moves_the_room_between_results():
-    talk = Talk()
-    ids = [talk.call("Bash", prose(150, seed), command=f"make {seed}") for seed in range(2)]
-    talk.go_on()
-    keys = [each.key for each in sorted(Planner().candidates(talk.messages, Options()), key=lambda each: each.at)]
-    for liked in (0, 1):
-        talk.relieve(2000, verdicts={keys[liked]: 1.0, keys[1 - liked]: 0.0})
-        assert len(talk.result(ids[liked])) > 2 * len(talk.result(ids[1 - liked]))

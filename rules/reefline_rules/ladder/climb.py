@@ -1,7 +1,5 @@
 """One relief: facts, then excerpts, then chapters, then the last resort, stopping once there is enough."""
 
-from collections.abc import Mapping
-from typing import Any
 
 from reefline_rules.analysis.blocks import WORK
 from reefline_rules.analysis.transcript import PlacedBlock, Transcript
@@ -13,7 +11,7 @@ from reefline_rules.ladder.folding import Folding
 from reefline_rules.ladder.layout import Layout
 from reefline_rules.ladder.pins import NEWEST_MESSAGES
 from reefline_rules.plan import Budget, Cut, Fold, Options, Plan, Relief, Rung
-from reefline_rules.ranking.runs import Ranking
+from reefline_rules.ranking.runs import Leans, Ranking
 from reefline_rules.render import excerpts, markers
 from reefline_rules.render.index import Index
 
@@ -40,7 +38,7 @@ class Ladder:
         for entry in [entry for entry in self.layout.pins.results if entry.at in arrived]:
             self.layout.release(entry, arrival.REASON)
 
-    def climb(self, verdicts: Mapping[Any, float]) -> Relief:
+    def climb(self, verdicts: Leans) -> Relief:
         transcript, layout = self.transcript, self.layout
         self.budget = budget = limits.meet(layout, self.budget)
         if self._marked_size() > budget.target:
@@ -101,7 +99,7 @@ class Ladder:
             spared = {step.number for step in old}
         return set(range(len(self.transcript.steps))) - layout.pins.with_tied(held | spared)
 
-    def _fill(self, floor: int, room: float, folded: set[int], verdicts: Mapping[Any, float]) -> Relief:
+    def _fill(self, floor: int, room: float, folded: set[int], verdicts: Leans) -> Relief:
         transcript, layout, held = self.transcript, self.layout, self.layout.pins.steps()
         steps = [step for step in transcript.steps if step.number in folded]
         unfolded = [step for step in transcript.steps if step.number not in folded]
