@@ -12,7 +12,7 @@ from reefline.wire.framing import AwsEventStream, ServerSentEvents, aws_frame, f
 from reefline.wire.json_spans import Unreadable
 from reefline.wire.reply_reader import ReplyReader
 
-LINES = st.lists(st.text(' ab:{}"é', min_size=1).map(str.encode), min_size=1, max_size=3)
+LINES = st.lists(st.text(' ab:}"é', min_size=1).map(str.encode), min_size=1, max_size=3)
 SSE = Head(200, CIMultiDict({"Content-Type": "text/event-stream"}))
 
 
@@ -41,6 +41,22 @@ def test_an_event_may_be_spread_over_several_data_lines(newline):
     said = {"choices": [{"delta": {"content": "Hello"}}]}
     assert read(said, {"choices": [], "usage": {"prompt_tokens": 70}}).figures()[0].input == 70
     assert read({"error": {"message": "Prompt too long: 9000 tokens > 8192 maximum"}}).overflow().window == 8192
+
+
+@given(st.integers(1, 80))
+def test_content_is_not_held_where_a_server_leaves_out_the_blank_lines(size):
+    events = [{"choices": [{"delta": {"content": "So"}}]}] * 3 + [{"choices": [], "usage": {"prompt_tokens": 70}}]
+    stream, reader = "".join(f"data: {json.dumps(event)}\n" for event in events), ReplyReader(DIALECTS["chat"], SSE)
+    for piece in chunks(stream.encode() + b"data: [DONE]\n", size):
+        reader.feed(piece)
+    assert not reader.undecided and reader.figures()[0].input == 70
+
+
+def test_an_error_with_no_framing_is_read_though_a_stream_was_announced():
+    reader = ReplyReader(DIALECTS["chat"], SSE)
+    reader.feed(b'{"error": {"message": "The prompt is too long."}}')
+    reader.end()
+    assert reader.overflow()
 
 
 def aws(kind, payload, message_type="event"):

@@ -5,6 +5,8 @@ import hmac
 import json
 import os
 import re
+import subprocess
+import sys
 from functools import reduce
 from pathlib import Path
 from urllib.parse import quote
@@ -126,3 +128,29 @@ def test_the_host_gives_the_region_and_the_service(host, scope):
     settings = Settings(routes={"aws": NamedRoute(f"https://{host}", sign="aws")})
     signed = Signer(settings).sign(Request("POST", Router(settings).named["aws"], "/x", CIMultiDict(), b"{}"))
     assert f"/{scope}/aws4_request" in signed.headers["Authorization"]
+
+
+WITHOUT_BOTOCORE = """
+import sys
+sys.modules["botocore"] = None
+from reefline.cli import main
+from reefline.testing.standin.streams import AWS_STREAM, framed
+from reefline.transport.types import Head
+from reefline.wire.dialects import DIALECTS
+from reefline.wire.reply_reader import ReplyReader
+
+reader = ReplyReader(DIALECTS["converse"], Head(200, {"Content-Type": AWS_STREAM}))
+reader.feed(*framed("converse", [{"messageStart": {}}], bedrock=True))
+print("held" if reader.undecided else "passed on")
+sys.exit(main())
+"""
+
+
+def test_without_the_aws_extra_streams_pass_and_a_signing_route_says_what_to_install(tmp_path):
+    (config := tmp_path / "reefline.toml").write_text('routes.aws = {upstream = "http://127.0.0.1:1", sign = "aws"}')
+    flags = ["--config", config, "--port", "0", "--upstream", "http://127.0.0.1:1", "--state-dir", tmp_path]
+    run = subprocess.run(
+        [sys.executable, "-c", WITHOUT_BOTOCORE, "serve", *flags], capture_output=True, text=True, timeout=120
+    )
+    assert run.returncode and run.stdout.startswith("passed on")
+    assert "pip install 'reefline[aws]'" in run.stderr and "Traceback" not in run.stderr

@@ -17,6 +17,7 @@ log = logging.getLogger("reefline")
 
 LONGEST_EVENT = 32 << 20
 _BLANK_LINE = re.compile(rb"(\n\r?\n|\r\r)")
+_EVENT_END = re.compile(rb"\n\r?\n|\r\r|\}\r?\n(?=data: ?[{\[]|event:)")
 _DATA_LINE = re.compile(rb"(?<![^\r\n])(data: ?)[^\r\n]*(\r\n?|\n|)")
 _AWS_PRELUDE = 12
 
@@ -30,13 +31,23 @@ def sse_frames(stream: bytes) -> Iterator[bytes]:
 
 
 def sse_data(stream: bytes) -> Iterator[bytes]:
-    """The data of each server-sent event that has any. llama.cpp's `error:` field becomes an error object."""
+    """The data of each server-sent event that has any.
+
+    llama.cpp's `error:` field becomes an error object. Some servers write an error with no field at all, and some leave
+    out the blank line, which shows where one JSON object follows another.
+    """
     lines: list[bytes] = []
     for line in (*stream.removeprefix(b"\xef\xbb\xbf").splitlines(), b""):
         if line.startswith(b"data:"):
-            lines.append(line[5:].removeprefix(b" "))
+            data = line[5:].removeprefix(b" ")
+            if lines and lines[-1].endswith(b"}") and data.startswith((b"{", b"[")):
+                yield b"\n".join(lines)
+                lines = []
+            lines.append(data)
         elif line.startswith(b"error:"):
             yield b'{"error":%s}' % line[6:]
+        elif line.startswith(b'{"'):
+            yield line
         elif lines and not line:
             yield b"\n".join(lines)
             lines = []
@@ -93,8 +104,7 @@ class ServerSentEvents(Framing):
         return frame[: lines[0].end(1)] + (newline + field).join(new.split(b"\n")) + frame[lines[-1].start(2) :]
 
     def _last_end(self, searched: int) -> int:
-        found = ((self.unfinished.rfind(end, max(searched - 2, 0)), end) for end in (b"\n\n", b"\n\r\n", b"\r\r"))
-        return max((at + len(end) for at, end in found if at >= 0), default=0)
+        return max((end.end() for end in _EVENT_END.finditer(self.unfinished, max(searched - 12, 0))), default=0)
 
     def _events(self, whole: bytes) -> Iterator[bytes]:
         return sse_data(whole)

@@ -9,7 +9,6 @@ its index: only a message's last block may become several.
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from functools import partial
 from typing import Any, ClassVar, Literal, NamedTuple
 
@@ -132,11 +131,13 @@ class Dialect(ABC):
     def interpret(self, message: Json, split: list[Slot]) -> list[Slot]:
         found: list[Slot] = []
         for slot in split:
-            opened: list[Slot] = []
-            if slot.block.kind is Kind.OPAQUE:
-                with suppress(*MISSHAPEN):
-                    opened = list(self.open_up(message, slot))
-            found += opened or (slot,)
+            if slot.block.kind is not Kind.OPAQUE:
+                found.append(slot)
+                continue
+            try:
+                found += list(self.open_up(message, slot)) or [slot]
+            except MISSHAPEN:
+                found.append(slot)
         return found
 
     def slots(self, message: Json) -> list[Slot]:
