@@ -1,85 +1,102 @@
-"""Fit the ranking's weights to transcripts, and write them to `reefline_rules/ranking/weights.py`.
+"""Fit the ranking's trees to transcripts, and write them to `reefline_rules/ranking/model.json`.
 
-python -m bench.fit FOLDER [--hold-out GLOB ...]
+python -m bench.fit FOLDER... [--hold-out FOLDER]
 
-The model is a Poisson regression on binned features: the weights of a passage's or a name's bins add up to the log
-of its expected uses. Neighbouring bins are tied together, so that rare ones stay sane.
+It needs the `fit` extra. With `--hold-out`, the repositories are dealt into groups instead, and one model is written
+there for each group, fitted without it. `python -m bench.fit_score` then plays each transcript with such a model.
 """
 
 import argparse
-from fnmatch import fnmatchcase
+import json
+import math
+import tempfile
 from pathlib import Path
 
 import numpy as np
+from catboost import CatBoostClassifier
 
 from bench import fit_corpus
-from bench.fit_labels import Rows, collect
-from reefline_rules.ranking import weights
+from bench.fit_labels import UNUSED_SAMPLE, Rows, collect
+from reefline_rules.ranking import trees
 
-RIDGE, SMOOTHING, ROUNDS = 8.0, 100.0, 25
-UNORDERED = ("act", "shape", "form")  # features whose bins have no order
-Table = dict[str, tuple[float, ...]]
-
-
-def fit(rows: Rows, ridge: float = RIDGE, smoothing: float = SMOOTHING) -> Table:
-    """Newton's method, one feature at a time."""
-    uses, chances = np.array(rows.uses), np.array(rows.chances)
-    columns = {name: (np.array(where), np.array(bins)) for name, (where, bins) in sorted(rows.columns.items())}
-    table = {name: np.zeros(bins.max() + 1) for name, (_, bins) in columns.items()}
-    table["bias"] += np.log(uses.sum() / chances.sum())
-    expected = chances * np.exp(table["bias"][0])
-    for _ in range(ROUNDS):
-        for name, (where, bins) in columns.items():
-            row, identity = table[name], np.eye(len(table[name]))
-            steps = np.diff(identity, axis=0)
-            ties = ridge * identity if name.endswith(UNORDERED) else smoothing * steps.T @ steps
-            penalty = (ridge * identity + ties) * (name != "bias")
-            predicted = np.bincount(bins, expected[where])
-            slope = np.bincount(bins, uses[where]) - predicted - penalty @ row
-            change = np.linalg.solve(np.diag(predicted) + penalty, slope).clip(-0.5, 0.5)
-            row += change
-            expected[where] *= np.exp(change)[bins]
-    return {name: tuple(round(float(weight), 2) + 0.0 for weight in row) for name, row in table.items()}
+SHAPES = {
+    "lines": {"iterations": 120, "depth": 6, "learning_rate": 0.1},
+    "names": {"iterations": 60, "depth": 5, "learning_rate": 0.2},
+}
+SETTINGS = {"l2_leaf_reg": 30, "border_count": 15, "rsm": 0.2, "random_strength": 3, "leaf_estimation_iterations": 1}
+USED_WEIGHT = 3
+# The features that may only raise the chance of use, and those that may only lower it. A few dozen transcripts are too
+# few for the trees to be trusted with more freedom.
+RAISING = ("copies", "times ", "written ", "reused ", "imports ", "in output ", "names talked", "definition ", "words ")
+LOWERING = ("age", "distance", "last ", "file last touched", "rows to ", "comments ")
 
 
-def captured(table: Table, rows: Rows, share: float) -> float:
-    """The share of all uses that falls on the best-ranked `share` of lines or names."""
-    scores = np.zeros(len(rows.uses))
-    for name, (where, bins) in rows.columns.items():
-        scores[where] += np.take(table.get(name, (0.0,)), bins, mode="clip")
-    order = np.argsort(-scores)
-    chances, uses = np.cumsum(np.array(rows.chances)[order]), np.cumsum(np.array(rows.uses)[order])
-    return float(np.interp(share * chances[-1], chances, uses) / uses[-1])
+def fit(moments: list[Rows], shape: dict) -> dict:
+    """The odds of a weighted classifier are the expected uses, up to the factor that the sampling brought in."""
+    names = list(moments[0].columns)
+    table = np.array([np.concatenate([rows.columns[name] for rows in moments]) for name in names], np.float32).T
+    uses = np.concatenate([rows.uses for rows in moments])
+    weights = np.concatenate([np.where(rows.uses > 0, rows.uses * USED_WEIGHT, rows.watched) for rows in moments])
+    signs = [name.startswith(RAISING) - name.startswith(LOWERING) for name in names]
+    model = CatBoostClassifier(
+        **shape, **SETTINGS, monotone_constraints=signs, model_shrink_rate=0, verbose=0, allow_writing_files=False
+    )
+    model.fit(table, uses > 0, sample_weight=weights)
+    with tempfile.TemporaryDirectory() as folder:
+        model.save_model(f"{folder}/model", format="json")
+        saved = json.loads(Path(folder, "model").read_text())
+    forest = _compact(saved["oblivious_trees"], names, shape["depth"])
+    bias = saved["scale_and_bias"][1][0] + math.log(UNUSED_SAMPLE / USED_WEIGHT)
+    return {"bias": round(bias * trees.LEAF_UNIT), **forest}
 
 
-def source(tables: dict[str, Table]) -> str:
-    text = '"""Log weights by feature and bin (see evidence.py). Written by `python -m bench.fit`."""\n'
-    for title, table in tables.items():
-        rows = "".join(f'    "{name}": {row},\n' for name, row in table.items())
-        text += f"\n{title}: dict[str, tuple[float, ...]] = {{\n{rows}}}\n"
-    return text
+def _compact(saved: list[dict], names: list[str], depth: int) -> dict:
+    """Each tree's questions become indexes into the list of all features' borders."""
+    asked = [[(s["float_feature_index"], float(f"{s['border']:.5g}")) for s in tree["splits"]] for tree in saved]
+    questions = sorted({question for each in asked for question in each})
+    borders: dict[str, list[float]] = {}
+    for feature, border in questions:
+        borders.setdefault(names[feature], []).append(border)
+    compact = [
+        {  # a shallow tree is filled up with questions that make no difference
+            "questions": [*map(questions.index, each), *[0] * (depth - len(each))],
+            "leaves": [round(leaf * trees.LEAF_UNIT) for leaf in tree["leaf_values"]] * 2 ** (depth - len(each)),
+        }
+        for each, tree in zip(asked, saved, strict=True)
+    ]
+    return {"borders": borders, "trees": compact}
+
+
+def write(path: Path, moments: list[tuple[Rows, Rows]], left_out: list[str]) -> None:
+    if not any(lines.uses.any() for lines, _ in moments):
+        raise SystemExit("No transcript is long enough to learn from")
+    forests = {name: fit([each[side] for each in moments], shape) for side, (name, shape) in enumerate(SHAPES.items())}
+    text = json.dumps({"left_out": left_out, **forests}, separators=(",", ":"))
+    path.write_text(
+        text.replace('{"questions"', '\n{"questions"').replace('],"', '],\n"').replace('\n"lea', '"lea') + "\n"
+    )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("folder", type=Path, help="transcripts, as Chat Completions bodies")
-    parser.add_argument("--hold-out", nargs="*", default=[], metavar="GLOB", help="names to test on and not fit to")
-    parser.add_argument("--output", type=Path, default=Path(weights.__file__))
+    parser.add_argument("folders", nargs="+", type=Path, help="transcripts, as Chat Completions bodies")
+    parser.add_argument("--hold-out", type=Path, metavar="FOLDER", help="where the models for testing go")
+    parser.add_argument("--groups", type=int, default=4)
     options = parser.parse_args()
 
-    transcripts = fit_corpus.load(options.folder)
-    held = [each for each in transcripts if any(fnmatchcase(each.name, glob) for glob in options.hold_out)]
-    training, testing = collect([each for each in transcripts if each not in held]), collect(held)
-    tables = {}
-    for title, rows, unseen in zip(("LINES", "NAMES"), training, testing, strict=True):
-        if not any(rows.uses):
-            raise SystemExit(f"{options.folder} holds no transcript long enough to learn from")
-        table = tables[title] = fit(rows)
-        report = f"The best fifth of {title.lower()} holds {captured(table, rows, 0.2):.0%} of later uses"
-        print(
-            report + (f", and {captured(table, unseen, 0.2):.0%} in held-out transcripts" if any(unseen.uses) else "")
-        )
-    options.output.write_text(source(tables))
+    moments: dict[str, list[tuple[Rows, Rows]]] = {}
+    for sample in (sample for folder in options.folders for sample in fit_corpus.load(folder)):
+        moments.setdefault(sample.repository, []).extend(collect(sample))
+    if not options.hold_out:
+        write(Path(trees.__file__).with_name("model.json"), [m for each in moments.values() for m in each], [])
+        return
+    groups: list[list[str]] = [[] for _ in range(options.groups)]
+    for repository in sorted(moments, key=lambda name: -len(moments[name])):
+        min(groups, key=lambda group: sum(len(moments[name]) for name in group)).append(repository)
+    options.hold_out.mkdir(parents=True, exist_ok=True)
+    for number, group in enumerate(groups):
+        others = [moment for name, each in moments.items() if name not in group for moment in each]
+        write(options.hold_out / f"model-{number}.json", others, group)
 
 
 if __name__ == "__main__":

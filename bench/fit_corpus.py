@@ -25,6 +25,8 @@ _SPEAKERS = {
 class Sample(NamedTuple):
     name: str
     messages: list[Message]
+    repository: str = ""
+    """The body's `source.repo`, or else its name. Transcripts of one repository are left out of a fit together."""
 
     def answers(self) -> Iterator[tuple[int, int]]:
         """Where each of the model's turns begins and ends."""
@@ -38,21 +40,26 @@ def load(folder: Path) -> list[Sample]:
     paths = sorted([*folder.glob("*.json"), *folder.glob("*.json.zst")])
     if not paths:
         raise SystemExit(f"{folder} holds no .json or .json.zst transcripts")
-    return [Sample(path.name.partition(".")[0], _messages(path)) for path in paths]
+    return [_sample(path) for path in paths]
 
 
-def _messages(path: Path) -> list[Message]:
+def _sample(path: Path) -> Sample:
     with zstandard.open(path, "rb") if path.suffix == ".zst" else path.open("rb") as file:
         body = json.load(file)
     system = [{"role": "system", "content": body["system"]}] if body.get("system") else []
-    return [_message(message) for message in system + body["messages"]]
+    name, messages = path.name.partition(".")[0], [_message(message) for message in system + body["messages"]]
+    return Sample(name, messages, body.get("source", {}).get("repo", name))
 
 
 def _message(message: dict[str, Any]) -> Message:
     role, kind = _SPEAKERS[message["role"]]
     content = message.get("content") or ""
     text = content if isinstance(content, str) else "\n".join(part.get("text", "") for part in content)
-    blocks = [Block(kind, text, message.get("tool_call_id", ""))] if text or kind is Kind.RESULT else []
+    blocks = (
+        [Block(kind, text, message.get("tool_call_id", ""), error=bool(message.get("is_error")))]
+        if text or kind is Kind.RESULT
+        else []
+    )
     for call in message.get("tool_calls") or ():
         arguments = call["function"]["arguments"]
         arguments = arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)

@@ -1,97 +1,94 @@
-"""Training rows: what each old passage and name looked like at some moment, and whether the model then used it."""
+"""Training rows: what each hidden line and name looked like at some moment, and whether the model then used it."""
 
-import random
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
 
 from bench.fit_corpus import Sample
 from reefline_rules.analysis.blocks import WORK, BlockCache
-from reefline_rules.analysis.names import names_in
-from reefline_rules.analysis.tools import call_texts
+from reefline_rules.analysis.lines import NAME
+from reefline_rules.analysis.names import Part
 from reefline_rules.analysis.transcript import Step, Transcript
-from reefline_rules.conversation import Block, Kind
-from reefline_rules.ladder.facts import find_facts
-from reefline_rules.ladder.filling import work_since
-from reefline_rules.ladder.pins import find_pins
-from reefline_rules.plan import Options
+from reefline_rules.conversation import Kind
+from reefline_rules.ladder.pins import NEWEST_MESSAGES
+from reefline_rules.ranking.candidates import Candidates
 from reefline_rules.ranking.features import Columns, Evidence
-from reefline_rules.ranking.selection import Shown
+from reefline_rules.ranking.pool import Pool
 
-FIRST, EVERY = 24_000, 3_000  # tokens of history before the first moment, and between moments
-AHEAD = 24_000  # tokens; a use counts less as it nears this, since another relief will have come by then
+FIRST, EVERY = 16_000, 2_000  # tokens of history before the first moment, and between moments
+AHEAD = 30_000  # tokens; a use counts less as it nears this, since another relief will have come by then
 CROWDING = 0.55  # a turn that uses n old things gives each a weight of n to the minus this
-UNUSED_SAMPLE = 0.08
+PART = 0.25  # the weight of a name that was used only inside a longer one
+UNUSED_SAMPLE = 0.06
+NAME_BIT = 1 << 32  # keeps the keys of names apart from those of lines
 
 
-@dataclass
-class Rows:
-    """Sparse columns: for each feature, the rows that have it and their values."""
+class Rows(NamedTuple):
+    """The used lines or names of one moment, and a sample of the others."""
 
-    columns: defaultdict[str, tuple[list[int], list[int]]] = field(default_factory=lambda: defaultdict(_column))
-    uses: list[float] = field(default_factory=list)
-    chances: list[float] = field(default_factory=list)
-
-    def add(self, block: dict[str, int], columns: Columns, labels: list[tuple[float, float]], dice: random.Random):
-        for index, (uses, chances) in enumerate(labels):
-            if not chances or (not uses and dice.random() > UNUSED_SAMPLE):
-                continue
-            for name, value in (*block.items(), *((name, column[index]) for name, column in columns.items())):
-                self.columns[name][0].append(len(self.uses))
-                self.columns[name][1].append(value)
-            self.uses.append(uses)
-            self.chances.append(chances if uses else chances / UNUSED_SAMPLE)
+    columns: Columns
+    uses: np.ndarray
+    watched: float
+    """How much of `AHEAD` the transcript went on for."""
 
 
-def _column() -> tuple[list[int], list[int]]:
-    return [], []
+class _Keys(NamedTuple):
+    """Of the lines and names in one step."""
+
+    written: set[int]
+    written_whole: set[int]
+    seen: set[int]
 
 
-def collect(transcripts: Sequence[Sample]) -> tuple[Rows, Rows]:
-    """Rows for lines, and rows for names."""
-    lines, names, analyst = Rows(), Rows(), BlockCache(100_000_000)
-    for transcript in transcripts:
-        whole, dice = Transcript(transcript.messages, analyst), random.Random(transcript.name)
-        for step in _moments(whole):
-            _add_moment(whole, step, Transcript(transcript.messages[: step.start], analyst), lines, names, dice)
-    return lines, names
+def collect(sample: Sample) -> Iterator[tuple[Rows, Rows]]:
+    """For each moment, the rows for lines and those for names."""
+    cache, dice = BlockCache(10**9), np.random.default_rng(0)
+    whole = Transcript(sample.messages, cache)
+    keys = [_keys(whole, step) for step in whole.steps]
+    for step in _moments(whole):
+        history = Transcript(sample.messages[: step.start], cache)
+        entries = [entry for entry in history.entries if entry.block.kind in (*WORK, Kind.USER, Kind.SYSTEM)]
+        pool = Pool(history, entries)
+        shown = pool.spread([e.block.kind not in WORK or e.at.message >= step.start - NEWEST_MESSAGES for e in entries])
+        hidden = Candidates(pool, shown, ~shown, np.zeros_like(shown))
+        lines = pool.rows["key"][hidden.lines].tolist()
+        names = [key | NAME_BIT for key in pool.mentions["key"][hidden.names].tolist()]
+        uses, watched = _next_uses(whole.steps[step.number :], keys, {*lines, *names})
+        evidence, rows = Evidence(pool, hidden.replaced), []
+        for items, places, read in ((lines, hidden.lines, evidence.of_lines), (names, hidden.names, evidence.of_names)):
+            labels = np.array([uses.get(key, 0.0) for key in items])
+            taken = (labels > 0) | (dice.random(len(labels)) < UNUSED_SAMPLE)
+            rows.append(Rows(read(places[taken]), labels[taken], watched))
+        yield rows[0], rows[1]
 
 
-def next_uses(whole: Transcript, first: int, shown: Shown, known: Shown) -> dict[int | str, float]:
-    """The known lines and names that the model writes from step `first` on, before anything shows them again."""
-    seen: set[int | str] = {*shown.lines, *shown.names}
-    uses: dict[int | str, float] = {}
-    passed = 0
-    for step in whole.steps[first:]:
-        used, appeared = set[int | str](), set[int | str]()
-        for entry in (entry for entry in step.entries if entry.block.kind in WORK):
-            reading = whole.read(entry)
-            (appeared if entry.block.kind is Kind.RESULT else used).update(reading.lines, reading.names)
-            used.update(_replaced(entry.block) if entry.block.kind is Kind.CALL else ())
-        needed = [item for item in used - seen if item in known.lines or item in known.names]
-        uses |= {item: min(1, 2 * (1 - passed / AHEAD)) / len(needed) ** CROWDING for item in needed}
-        seen |= used | appeared
+def _keys(transcript: Transcript, step: Step) -> _Keys:
+    keys = _Keys(set(), set(), set())
+    for entry in (entry for entry in step.entries if entry.block.kind in (*WORK, Kind.USER)):
+        split = transcript.read(entry)
+        mentions = np.frombuffer(split.tables.names, NAME)
+        names = mentions["key"].astype(np.int64) | NAME_BIT
+        keys.seen.update(split.lines, names.tolist())
+        if entry.block.kind in (Kind.CALL, Kind.PROSE):
+            keys.written.update(split.lines, names.tolist())
+            keys.written_whole.update(split.lines, names[mentions["part"] == Part.WHOLE].tolist())
+    return keys
+
+
+def _next_uses(steps: list[Step], keys: list[_Keys], hidden: set[int]) -> tuple[dict[int, float], float]:
+    """What the model writes of the hidden things, before anything shows them again."""
+    uses, passed, watched = {}, 0, 0.0
+    for step in steps:
+        written, written_whole, seen = keys[step.number]
+        nearness = min(1, 2 * (1 - passed / AHEAD))
+        weight = nearness / max(1, len(hidden & written_whole)) ** CROWDING
+        uses |= {key: weight * (1 if key in written_whole else PART) for key in hidden & written}
+        hidden -= seen
+        watched += nearness * min(step.tokens, AHEAD - passed)
         if (passed := passed + step.tokens) >= AHEAD:
             break
-    return uses
-
-
-def _replaced(call: Block) -> list[int | str]:
-    """The lines that an edit or a patch takes out, and their names. The model has to quote them exactly."""
-    new, old, _ = call_texts(call)
-    lines = [*old.split("\n"), *(line[1:] for line in new.split("\n") if line.startswith("-"))]
-    return [*(hash(line.strip()) for line in lines), *names_in("\n".join(lines))]
-
-
-def shown_and_known(history: Transcript) -> tuple[Shown, Shown]:
-    """What the pins keep in view, and what the whole history holds."""
-    pinned, shown, known = find_pins(history, Options()), Shown(), Shown()
-    held = pinned.steps()
-    for entry in history.entries:
-        known.add_block(history, entry)
-        if entry.is_users or entry in pinned.results or (entry.step in held and entry.block.kind is not Kind.RESULT):
-            shown.add_block(history, entry)
-    return shown, known
+    return uses, min(1, watched / (0.75 * AHEAD))
 
 
 def _moments(whole: Transcript) -> Iterator[Step]:
@@ -101,21 +98,3 @@ def _moments(whole: Transcript) -> Iterator[Step]:
             due = passed + EVERY
             yield step
         passed += step.tokens
-
-
-def _add_moment(
-    whole: Transcript, step: Step, history: Transcript, lines: Rows, names: Rows, dice: random.Random
-) -> None:
-    shown, known = shown_and_known(history)
-    uses, entries = next_uses(whole, step.number, shown, known), work_since(history, 0)
-    evidence, facts = Evidence(history, entries), find_facts(history, 0)
-    entries = [entry for entry in entries if entry not in facts]
-    copies = Counter(line for entry in entries for line in history.read(entry).lines)
-    for entry in reversed(entries):
-        reading, block, passages = history.read(entry), evidence.of_block(entry), evidence.of_passages(entry)
-        hidden = [[line for line in passage.lines if line not in shown.lines] for passage in reading.passages]
-        labels = [(sum(uses.get(k, 0) / copies[k] for k in keys), sum(1 / copies[k] for k in keys)) for keys in hidden]
-        lines.add(block, passages, labels, dice)
-        new = [name for name in reading.names if name not in shown.names]
-        shown.names.update(new)  # a name belongs to the newest block that holds it
-        names.add(block, evidence.of_names(entry, new, passages), [(uses.get(name, 0), 1) for name in new], dice)

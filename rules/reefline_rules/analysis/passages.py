@@ -1,228 +1,133 @@
-"""A text as passages: the short runs of whole lines that an excerpt keeps or omits."""
+"""A block as passages, which an excerpt keeps or omits: its lines, and the pieces of any enormous line."""
 
-import re
-import unicodedata
-from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from enum import IntEnum
-from functools import lru_cache
 from typing import NamedTuple
 
-from reefline_rules.analysis.names import names_in, shape
+import numpy as np
+
+from reefline_rules.analysis.lines import ERROR, LINE, PIECE, Form, Sign, Tables, own_number, read_texts, seam
 from reefline_rules.analysis.sizes import estimate
+from reefline_rules.analysis.spans import Table
 from reefline_rules.analysis.tools import call_texts
+from reefline_rules.analysis.wrapping import unwrap
 from reefline_rules.conversation import Block, Kind
 
-# What tools put before a line of a file: its number, a search's path and number, or a patch's sign.
-_PREFIX = re.compile(r" {0,8}(?:Line |L)?(\d{1,7})(?:[→\t:|-]|\. |\.$)|[\w./@-]{1,300}?[:-]\d{1,7}[:-]|[+-](?![+-])")
-_DEFINITION = re.compile(
-    r"(?:(?:export|default|pub|pub\(crate\)|public|private|protected|static|abstract|async|final) )*"
-    r"(?:def|class|func|fn|function|interface|struct|enum|trait|impl|type|module|namespace) [\w(*]"
-    r"|export const |#{2,3} \w|diff --git |\*\*\* \w+ File: "
-)
-_ERROR = re.compile(
-    r"Traceback \(most|(?:Error|Exception)(?:: |$)|ERROR|FAIL|FATAL|CRITICAL|panic: |panicked at|fatal: |npm ERR!"
-    r"|error(?:\[\w+\]| TS\d+)?: |\d failed|not ok \d|Segmentation fault|[✗✕✖]|エラー|失敗|错误",
-    re.MULTILINE,
-)
-_IMPORT = re.compile(r'^(?:import |from \S+ import |#include |use |"[\w.]+/[\w./-]+"$)', re.MULTILINE)
-_COMMENT = re.compile(r"^(?://|#|/?\*)", re.MULTILINE)
-_SEAMS = ("\\n", "},", "。", ". ", "],", ", ", ",", "、", " ")  # where to break an enormous line, best first
-_JOINERS = "\u200d"
-
 SHORTEST_LINE = 20  # shorter lines are too common to stand for anything
-_LONGEST_LINE, _PIECE = 800, 320
-_MOST_LINES, _MOST_CHARS, _EDGE_LINES = 8, 320, 2
 # Of an enormous text, only the ends and a few slabs with errors are read closely.
 _CLOSE_READ, _SLAB, _ERROR_SLABS = 400_000, 32_000, 8
-
-
-class Form(IntEnum):
-    PLAIN = 0
-    DEFINITION = 1
-    ERROR = 2
-    NEAR_ERROR = 3
-    FRAGMENT = 4  # part of an enormous line
-    UNREAD = 5
-    IMPORTS = 6
-    COMMENT = 7
-
-
-class Passage(NamedTuple):
-    start: int
-    end: int
-    line: int
-    tokens: float
-    form: Form
-    lines: tuple[int, ...]
-    """Hashes of its longer lines, without prefix or indentation, by which the same line is known elsewhere."""
-    names: tuple[str, ...]
-
-
-class Mention(NamedTuple):
-    passage: int
-    times: int
-    shape: int
-    tokens: float
+_SAMPLE = 2000  # characters of a slab that is not read, from which its tokens are estimated
 
 
 @dataclass(frozen=True, slots=True)
 class SplitText:
-    passages: tuple[Passage, ...]
+    tables: Tables
+    """The passages, followed for a call by the lines of its other arguments."""
+    count: int
+    """Of the passages."""
     tokens: float
     """The estimate of the whole block, by which its passages are scaled to its true size."""
     line_count: int
     numbers: tuple[int, int] | None
     """The first and last of its own line numbers, if most lines have one."""
-    lines: frozenset[int]
-    names: dict[str, Mention]
     text: str
-    """A call's unescaped text. Other blocks hold their own."""
+    """The text that the tables describe, where it is not the block's own: unescaped arguments, or unwrapped output."""
 
     @property
-    def count(self) -> int:
-        return len(self.passages)
+    def table(self) -> Table:
+        return np.frombuffer(self.tables.lines, LINE)
+
+    @property
+    def lines(self) -> frozenset[int]:
+        """The keys of its longer lines."""
+        table = self.table
+        return frozenset(table["key"][table["body"] >= SHORTEST_LINE].tolist())
 
     @property
     def weight(self) -> int:
         """Roughly the bytes that this takes in memory."""
-        return 700 + 260 * len(self.passages) + 70 * len(self.lines) + 130 * len(self.names) + len(self.text)
+        return 400 + sum(map(len, self.tables)) + len(self.text)
+
+
+class _Slab(NamedTuple):
+    text: str
+    start: int
+    end: int
+    closely: bool
 
 
 def read(block: Block, end: int) -> SplitText:
-    """Split a call's unescaped arguments, or another block's text up to `end`."""
-    call = block.kind is Kind.CALL
-    text, _, rest = call_texts(block) if call else (block.text, "", "")
-    end = len(text) if call else end
-    splitter = _Splitter(text, is_patch=call and "*** Begin Patch" in text[:_PIECE])
-    for start, stop, closely in _regions(text, end):
-        splitter.take(start, stop) if closely else splitter.skip(start, stop)
-    passages = splitter.passages
-    for index, passage in enumerate(passages):
-        near = passages[max(0, index - 1) : index + 2]
-        if passage.form in (Form.PLAIN, Form.FRAGMENT, Form.COMMENT) and any(
-            other.form is Form.ERROR for other in near
-        ):
-            passages[index] = passage._replace(form=Form.NEAR_ERROR)
-    places = dict.fromkeys(names_in(rest[:_SLAB]), -1)
-    times = Counter(places.keys())
-    for index, passage in enumerate(passages):
-        times.update(passage.names)
-        for name in passage.names:
-            if name not in places or passage.form is Form.DEFINITION:
-                places[name] = index
-    names = {name: Mention(place, times[name], *_traits(name)) for name, place in places.items()}
-    lines = frozenset(line for passage in passages for line in passage.lines)
-    numbers = splitter.numbers
-    count = splitter.line - text.endswith("\n", 0, end)
-    span = (numbers[0], numbers[-1]) if len(numbers) * 2 > count else None
-    tokens = estimate(block.text) if call else sum(passage.tokens for passage in passages) + estimate(text[end:])
-    return SplitText(tuple(passages), tokens, count, span, lines, names, text if call else "")
+    return read_many([(block, end)])[0]
 
 
-@lru_cache(maxsize=1 << 14)
-def _traits(name: str) -> tuple[int, float]:
-    """Its shape, and the tokens that it takes in a list."""
-    return shape(name), estimate(f" {name}") + 1
+def read_many(blocks: Sequence[tuple[Block, int]]) -> list[SplitText]:
+    """Split each call's unescaped arguments, and each other block's text up to the end that is given with it."""
+    texts = [_texts(block, end) for block, end in blocks]
+    slabs = [[list(_slabs(text)) for text in each] for each in texts]
+    close = [slab.text[slab.start : slab.end] for each in slabs for part in each for slab in part if slab.closely]
+    tables = iter(read_texts(close))
+    return [
+        _split(block, end, parts, [_joined([next(tables) if s.closely else _unread(s) for s in part]) for part in each])
+        for (block, end), parts, each in zip(blocks, texts, slabs, strict=True)
+    ]
 
 
-def _regions(text: str, end: int) -> Iterator[tuple[int, int, bool]]:
-    start, errors = 0, 0
+def _texts(block: Block, end: int) -> tuple[str, ...]:
+    if block.kind is Kind.CALL:
+        return call_texts(block)
+    return (unwrap(block.text[:end]) if block.kind is Kind.RESULT else block.text[:end],)
+
+
+def _slabs(text: str) -> Iterator[_Slab]:
+    start, end, errors = 0, len(text), 0
     while start < end:
         reach = min(end, start + _SLAB)
-        stop = end if reach == end else text.rfind("\n", start + _SLAB // 2, reach) + 1 or _seam(text, reach - _PIECE)
+        stop = end if reach == end else text.rfind("\n", start + _SLAB // 2, reach) + 1 or seam(text, reach - PIECE)
         closely = start < _CLOSE_READ or stop > end - _CLOSE_READ
-        if not closely and errors < _ERROR_SLABS and _ERROR.search(text, start, stop):
+        if not closely and errors < _ERROR_SLABS and ERROR.search(text, start, stop):
             closely, errors = True, errors + 1
-        yield start, stop, closely
+        yield _Slab(text, start, stop, closely)
         start = stop
 
 
-def _seam(text: str, start: int) -> int:
-    """Where a piece of an enormous line ends: never inside a character, a cluster or an escape."""
-    end = start + _PIECE
-    for seam in _SEAMS:
-        if (found := text.rfind(seam, start + _PIECE // 3, end)) >= 0:
-            end = found + len(seam)
-            break
-    else:
-        while end > start + _PIECE // 2 and (escape := text.rfind("\\", end - 6, end)) >= 0:
-            end = escape
-    while end > start + _PIECE // 4 and _clings(text, end):
-        end -= 1
-    return end
+def _unread(slab: _Slab) -> Tables:
+    text, start, end, _ = slab
+    line = np.zeros(1, LINE)
+    line["size"], line["newlines"], line["form"] = end - start, text.count("\n", start, end), Form.UNREAD
+    line["tokens"] = estimate(text[start : start + _SAMPLE]) * (end - start) / _SAMPLE
+    return Tables(line.tobytes())
 
 
-def _clings(text: str, at: int) -> bool:
-    character = text[at]
-    follows = unicodedata.category(character) in ("Mn", "Mc", "Me", "Sk") or "\udc00" <= character <= "\udfff"
-    return follows or character in _JOINERS or text[at - 1] in _JOINERS
+def _joined(parts: Sequence[Tables]) -> Tables:
+    return parts[0] if len(parts) == 1 else Tables(*map(b"".join, zip(*parts, strict=True)))
 
 
-class _Splitter:
-    """Ends a passage at a blank line or a size. A definition, the opening and the ending stand alone."""
+def _split(block: Block, end: int, texts: tuple[str, ...], parts: list[Tables]) -> SplitText:
+    text, table = texts[0], np.frombuffer(parts[0].lines, LINE)
+    line_count = int(table["newlines"].sum()) + (not text.endswith("\n"))
+    if block.kind is Kind.CALL:
+        tables = _joined(parts)
+        tables = tables._replace(lines=_signed(tables, [len(part.lines) // LINE.itemsize for part in parts], text))
+        return SplitText(tables, len(table), estimate(block.text), line_count, None, "".join(texts))
+    numbers, numbered = None, table["numbered"].nonzero()[0]
+    if len(numbered) * 2 > line_count:
+        first, last = (own_number(text, int(table["size"][:index].sum())) for index in numbered[[0, -1]])
+        numbers = first, last
+    tokens = float(table["tokens"].sum(dtype=float))
+    if len(text) < min(end, len(block.text)):
+        return SplitText(parts[0], len(table), estimate(block.text), line_count, numbers, text)
+    return SplitText(parts[0], len(table), tokens + estimate(block.text[end:]), line_count, numbers, "")
 
-    def __init__(self, text: str, is_patch: bool) -> None:
-        self.text, self.is_patch = text, is_patch
-        self.passages: list[Passage] = []
-        self.numbers: list[int] = []
-        self.line = 1
-        self._start = 0
-        self._bodies: list[str] = []
 
-    def skip(self, start: int, end: int) -> None:
-        tokens = estimate(self.text[start : start + 2000]) * (end - start) / 2000
-        self.passages.append(Passage(start, end, self.line, tokens, Form.UNREAD, (), ()))
-        self.line += self.text.count("\n", start, end)
-        self._start = end
-
-    def take(self, start: int, end: int) -> None:
-        text = self.text
-        while start < end:
-            inside = start > 0 and text[start - 1] != "\n"
-            reach = _PIECE if inside else _LONGEST_LINE
-            stop = text.find("\n", start, min(end, start + reach)) + 1 or (end if end - start <= reach else 0)
-            if stop and not inside:
-                self._take_line(start, stop, end)
-            else:
-                stop = stop or _seam(text, start)
-                self._close(start)
-                self._bodies = text[start:stop].replace("\\t", " ").replace("\\n", "\n").split("\n")
-                self._close(stop, Form.FRAGMENT)
-            start = stop
-        self._close(end)
-
-    def _take_line(self, start: int, stop: int, end: int) -> None:
-        line = self.text[start:stop]
-        prefix = _PREFIX.match(line)
-        body = (line[prefix.end() :] if prefix else line).strip()
-        if prefix and prefix[1]:
-            self.numbers.append(int(prefix[1]))
-        if self.is_patch and line[0] == "-":
-            body = ""  # it is no longer in the file
-        defines = _DEFINITION.match(body)
-        ending = end - start <= _MOST_CHARS // 2 < end - self._start
-        if defines or stop - self._start > _MOST_CHARS * 1.5 or (ending and len(self._bodies) > 1):
-            self._close(start)
-        self._bodies.append(body)
-        count = len(self._bodies)
-        full = count >= (_MOST_LINES if self.passages else _EDGE_LINES + 1) or stop - self._start >= _MOST_CHARS
-        if defines or (end - stop > _MOST_CHARS // 4 and (full or (not body and count > 3))):
-            self._close(stop, Form.DEFINITION if defines else Form.PLAIN)
-
-    def _close(self, end: int, form: Form = Form.PLAIN) -> None:
-        if end == self._start:
-            return
-        text, bodies = self.text[self._start : end], "\n".join(self._bodies)
-        if form is not Form.DEFINITION and _ERROR.search(bodies):
-            form = Form.ERROR
-        elif form is Form.PLAIN:
-            half = (len(self._bodies) - self._bodies.count("")) / 2
-            mostly = ((Form.IMPORTS, _IMPORT), (Form.COMMENT, _COMMENT))
-            form = next((kind for kind, pattern in mostly if len(pattern.findall(bodies)) > half), form)
-        lines = tuple([hash(body) for body in dict.fromkeys(self._bodies) if len(body) >= SHORTEST_LINE])
-        names = tuple(dict.fromkeys(names_in(bodies if "\\" in text or self.is_patch else text)))
-        self.passages.append(Passage(self._start, end, self.line, estimate(text), form, lines, names))
-        self.line += text.count("\n")
-        self._start, self._bodies = end, []
+def _signed(tables: Tables, counts: list[int], text: str) -> bytes:
+    """A call's lines, with those marked that it takes out of a file."""
+    table, (new, old, _) = np.frombuffer(tables.lines, LINE).copy(), counts
+    signs = table["sign"]
+    is_patch = "*** Begin Patch" in text[:PIECE] or "\n@@" in text[:_SAMPLE]
+    signs[new:] = Sign.ASIDE
+    if old or is_patch:
+        taken = signs == Sign.MINUS if is_patch else np.zeros(len(table), bool)
+        taken[new : new + old] = True
+        stays = set(table["key"][:new][~taken[:new]].tolist())
+        signs[taken] = [Sign.ASIDE if key in stays else Sign.REPLACED for key in table["key"][taken].tolist()]
+    return table.tobytes()

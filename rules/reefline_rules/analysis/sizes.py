@@ -1,37 +1,56 @@
 """How many tokens a piece of text takes, without a tokenizer, and other plain measures of text."""
 
 import string
+from functools import lru_cache
+from itertools import product
+
+import numpy as np
+from numpy.typing import NDArray
+
+Codes = NDArray[np.uint8]
+"""A text with one byte for each character. ASCII stands for itself, and the other characters share the upper half."""
 
 _SLICE = 1 << 18  # so that no single call keeps other threads waiting
 _CLASSES = {
-    b"a": string.ascii_lowercase.encode(),
-    b"A": string.ascii_uppercase.encode(),
-    b"0": string.digits.encode(),
-    b" ": b" \t\r",
-    b"n": b"\n",
-    b"c": bytes(range(0x80, 0xC0)),  # the rest of a character that takes several bytes
-    b"u": bytes(range(0xC0, 0xE0)),
-    b"U": bytes(range(0xE0, 0x100)),
+    "n": b"\n",
+    "a": string.ascii_lowercase.encode(),
+    "A": string.ascii_uppercase.encode(),
+    "0": string.digits.encode(),
+    " ": b" \t\r",
+    "u": bytes(range(0x80, 0xC0)),  # two bytes in UTF-8, as in Cyrillic
+    "U": bytes(range(0xC0, 0x100)),  # more, as in Chinese
+    ".": bytes(range(0x80)),
 }
-_TABLE = b"".join(next((c for c, members in _CLASSES.items() if byte in members), b".") for byte in range(256))
-
-# Tokens of o200k for each run of character classes, by least squares on passages of agents' transcripts.
+# Hundredths of a token of o200k for each run of character classes, by least squares on agents' transcripts.
 _TOKENS = {
-    b"a": 0.115,
-    b"0": 0.42,
-    b".": 1.05,
-    b"n": 0.475,
-    b"u": 0.23,
-    b"U": 0.57,
-    b" a": 0.36,
-    b" A": 1.16,
-    b".A": 0.48,
-    b" 0": 1.28,
-    b"  0": 1.31,
-    b"0a": 1.9,
-    b"..": -0.47,
-    b"...": -0.75,
+    "a": 79,
+    "A": 24,
+    "0": 110,
+    " ": 1,
+    "n": 67,
+    ".": 98,
+    "u": 22,
+    "U": 123,
+    "aa": -74,
+    " 0": 79,
+    "00": -85,
+    "  ": 92,
+    "..": -79,
+    ".n": -66,
+    "...": -14,
+    "   ": -94,
+    "..n": -24,
+    "UUU": -65,
+    "aAa": -36,
+    "0an": 340,
+    "a.a": -42,
+    "0a.": 137,
 }
+_CLASS_OF = np.array([[code in each for each in _CLASSES.values()].index(True) for code in range(256)], np.uint16)
+_TOKENS_AFTER = np.array(
+    [sum(_TOKENS.get("".join(run[cut:]), 0) for cut in range(3)) for run in product(_CLASSES, repeat=3)], np.int32
+)
+_SHORT = 200  # characters; estimates of such texts are remembered
 
 
 def utf8(text: str) -> bytes:
@@ -46,12 +65,34 @@ def byte_size(text: str) -> int:
     return len(text) if text.isascii() else sum(len(utf8(part)) for part in slices(text))
 
 
+def codes_of(text: str) -> Codes:
+    if text.isascii():
+        return np.frombuffer(text.encode(), np.uint8)
+    points = np.frombuffer(text.encode("utf-32-le", "surrogatepass"), np.uint32)
+    codes, wide = points.astype(np.uint8), np.flatnonzero(points > 0x7F)
+    codes[wide] = points[wide] % 61 + np.where(points[wide] < 0x800, 0x80, 0xC0)
+    return codes
+
+
+def token_hundredths(codes: Codes) -> NDArray[np.int32]:
+    """What each character adds to the text's tokens."""
+    classes = _CLASS_OF.take(codes)
+    runs = classes.copy()
+    runs[1:] |= classes[:-1] << 3
+    runs[2:] |= classes[:-2] << 6
+    return _TOKENS_AFTER.take(runs)
+
+
 def estimate(text: str) -> float:
     """Good for shares of a block, whose true size is known, and for Reefline's own wording."""
-    if len(text) > _SLICE:
-        return sum(map(estimate, slices(text)))
-    classes = utf8(text).translate(_TABLE)
-    return max(len(text) / 64, sum([classes.count(run) * tokens for run, tokens in _TOKENS.items()]))
+    return _estimate_short(text) if len(text) <= _SHORT else sum(map(_estimate, slices(text)))
+
+
+def _estimate(text: str) -> float:
+    return max(len(text) / 64, int(token_hundredths(codes_of(text)).sum()) / 100)
+
+
+_estimate_short = lru_cache(maxsize=1 << 12)(_estimate)
 
 
 def clip(text: str, most: int) -> str:

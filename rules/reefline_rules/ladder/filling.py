@@ -1,17 +1,25 @@
 """Ranking and selection put together, for whoever has room to fill."""
 
+from bisect import bisect
 from collections.abc import Iterable, Mapping
+from operator import attrgetter
 from typing import Any
+
+import numpy as np
 
 from reefline_rules.analysis.blocks import WORK
 from reefline_rules.analysis.transcript import PlacedBlock, Transcript
-from reefline_rules.ranking.features import Evidence
+from reefline_rules.conversation import Kind
+from reefline_rules.ranking.candidates import Candidates
+from reefline_rules.ranking.pool import Pool
 from reefline_rules.ranking.runs import Ranking
-from reefline_rules.ranking.scores import Source, rank
-from reefline_rules.ranking.selection import Selection, Shown
+from reefline_rules.ranking.scores import Scores
+from reefline_rules.ranking.selection import Selection, Terms
+from reefline_rules.ranking.sources import Source, stretches_of
 from reefline_rules.render import excerpts
 
 HORIZON = 6  # times the target: steps further back are indexed, and their lines no longer compete
+_STANDING = (Kind.USER, Kind.SYSTEM)
 
 
 def work_since(transcript: Transcript, step: int) -> list[PlacedBlock]:
@@ -24,16 +32,59 @@ def fill(
     sources: list[Source],
     whole: Iterable[PlacedBlock],
     room: float,
-    verdicts: Mapping[Any, float],
-) -> Ranking:
-    """Spend `room` on the sources, which are in order, given the entries that the request shows `whole`."""
-    shown = Shown()
-    for entry in whole:
-        shown.add_block(transcript, entry)
-    for source in sources:
-        for index in source.kept:
-            shown.add(source.split.passages[index])
-    names = rank(transcript, Evidence(transcript, work_since(transcript, horizon)), sources, shown.names, verdicts)
-    selection = Selection(sources, names, shown, transcript.cost(excerpts.TYPICAL_GAP))
-    selection.fill(room)
-    return Ranking(sources, selection.threshold)
+    leans: Mapping[Any, float],
+) -> Ranking | None:
+    """Spend `room` on the sources, given the entries that the request shows `whole`."""
+    by_entry, shown = {source.entry: source for source in sources}, set(whole)
+    entries = [
+        entry
+        for entry in transcript.entries
+        if (entry.step >= horizon and entry.block.kind in WORK)
+        or (entry.block.kind in _STANDING and (entry.step >= horizon or not entry.step))
+        or entry in by_entry
+        or entry in shown
+    ]
+    if room <= 0 or not any(source.split.count for source in sources):
+        return None
+    pool = Pool(transcript, entries)
+    placed = [by_entry.get(entry) for entry in entries]
+    paid, firsts = np.zeros(len(pool.rows), bool), pool.firsts.tolist()
+    given = [(source, first) for source, first in zip(placed, firsts, strict=False) if source]
+    paid[[first + row for source, first in given for row in source.kept if 0 <= row < source.split.count]] = True
+    gap = transcript.cost(excerpts.TYPICAL_GAP)
+    terms = Terms(*np.array([(s.unit, s.opening, s.gap or gap) if s else (1, 0, 0) for s in placed], float).T)
+    is_shown = [
+        not source and (e in shown or e.block.kind in _STANDING) for e, source in zip(entries, placed, strict=True)
+    ]
+    competes = np.array([source is not None for source in placed])
+
+    candidates = Candidates(pool, pool.spread(is_shown), pool.spread(competes), paid)
+    if leans and isinstance(next(iter(leans)), PlacedBlock):  # a verdict on a whole result
+        leans = {(e.info.digest, run): 0.4 * chance - 0.2 for e, chance in leans.items() for run in range(100)}
+    scores = Scores(pool, candidates, leans)
+    selection = Selection(pool, candidates, scores, terms, room)
+    _hand_out(pool, selection, placed)
+    return Ranking(pool, candidates, scores, selection)
+
+
+def _hand_out(pool: Pool, selection: Selection, placed: list[Source | None]) -> None:
+    """Tell each source what is kept of it."""
+    rows = np.flatnonzero(selection.kept)
+    bounds, kept = rows.searchsorted(pool.firsts).tolist(), (rows - pool.firsts[pool.block[rows]]).tolist()
+    shortened = {
+        block: source
+        for block, source in enumerate(placed)
+        if source and (source.kept or bounds[block] < bounds[block + 1])
+    }
+    blocks = np.array(list(shortened), np.intp)
+    stretches = stretches_of(pool.rows, selection.kept, pool.firsts[blocks], pool.passage_ends[blocks])
+    for (block, source), chosen in zip(shortened.items(), stretches, strict=True):
+        source.kept, source.chosen = set(kept[bounds[block] : bounds[block + 1]]), chosen
+    rows = pool.mention_row[list(selection.listed)]
+    blocks = pool.block[rows]
+    offsets = pool.offsets[rows] - pool.offsets[pool.firsts[blocks]]
+    for name, block, offset in zip(selection.listed.values(), blocks.tolist(), offsets.tolist(), strict=True):
+        if holder := placed[block]:
+            holder.listed.append(name)
+            if holder.chosen:
+                holder.chosen[bisect(holder.chosen, offset, key=attrgetter("start")) - 1].names.append(name)

@@ -1,129 +1,168 @@
-"""What the history says about how likely a line or a name is to be used again.
+"""What the history says about how likely a line or a name is to be used again. Fitting and ranking share this."""
 
-Each feature is a small whole number, which picks a weight from its row in `weights.py`. Fitting and ranking both take
-their features from here.
-"""
+import numpy as np
 
-import re
-from bisect import bisect
-from collections import Counter
-from itertools import accumulate, repeat
+from reefline_rules.analysis.lines import Form
+from reefline_rules.analysis.names import Part, Trait
+from reefline_rules.analysis.spans import Floats, Ints, Mask, Table
+from reefline_rules.analysis.tools import Act
+from reefline_rules.ranking.pool import Pool, Voice, greatest, running, totals
 
-from reefline_rules.analysis.passages import Form
-from reefline_rules.analysis.tools import Act, file_name
-from reefline_rules.analysis.transcript import PlacedBlock, Transcript
-from reefline_rules.conversation import Kind
+Columns = dict[str, Table]
 
-Columns = dict[str, list[int]]
-
-_GROUPS = {
-    (Kind.RESULT, Act.READ): "file",
-    (Kind.RESULT, Act.VIEW): "file",
-    (Kind.RESULT, Act.EDIT): "file",
-    (Kind.RESULT, Act.WRITE): "file",
-    (Kind.CALL, Act.WRITE): "written",
-    (Kind.CALL, Act.EDIT): "written",
-}
-_OTHER_GROUPS = {Kind.RESULT: "output", Kind.CALL: "call", Kind.PROSE: "prose"}
-_ACTS = {act: index for index, act in enumerate(Act)}
-_FILE_KINDS = re.compile(r"(test|spec\.)|(\.(?:md|txt|rst)$)|(\.(?:json|toml|ya?ml)$)", re.IGNORECASE)
-# The bounds between bins.
-_SHARES = (0.01, 0.25, 0.5, 0.75, 0.99)
-_COPIES = (1.0, 1.2, 1.5, 2.0, 3.0, 5.0, 8.0)
-_OWN_COPIES = (0.01, 0.5, 1.0, 1.5, 2.5)
-_NEVER = 9
+_NEVER = 9999  # as an age or a distance
+_NEAR, _AROUND, _NEAR_NAME = 3, 15, 6  # rows to each side
+_STEMS = 1 << 16
 
 
-def group(entry: PlacedBlock) -> str:
-    return _GROUPS.get((entry.block.kind, entry.call.act)) or _OTHER_GROUPS[entry.block.kind]
+def _fading(age: Table, half_life: int) -> Floats:
+    return np.asarray(half_life / (half_life + age))
 
 
-def _scale(count: int) -> int:
-    """0, 1, 2 to 3, 4 to 7, and so on."""
-    return min(count.bit_length(), _NEVER - 1)
+class _Windows:
+    """For some rows, the rows near each one in its block."""
+
+    def __init__(self, pool: Pool, rows: Ints, radius: int) -> None:
+        blocks = pool.block[rows]
+        self._starts = np.maximum(rows - radius, pool.firsts[blocks])
+        self._ends = np.minimum(rows + radius + 1, pool.firsts[blocks + 1])
+
+    def share(self, parts: Table, wholes: Table) -> Table:
+        """Both are running totals over the pool's rows."""
+        starts, ends = self._starts, self._ends
+        return np.asarray((parts[ends] - parts[starts]) / (wholes[ends] - wholes[starts] + 1))
 
 
 class Evidence:
-    def __init__(self, transcript: Transcript, entries: list[PlacedBlock]) -> None:
-        """`entries` are the results, calls and prose to learn from, in order."""
-        self._transcript = transcript
-        self._now = len(transcript.steps) - 1
-        self._tokens = list(accumulate(step.tokens for step in transcript.steps))
-        # The last step at which each file was the subject of a call, was changed, and was spoken of.
-        self._touched: dict[str, int] = {}
-        self._changed: dict[str, int] = {}
-        self._spoken: dict[str, int] = {}
-        self._asked_about = set[str]()
-        for entry in transcript.entries:
-            if entry.info.files:
-                is_call = entry.block.kind is Kind.CALL
-                files = dict.fromkeys(entry.info.files, entry.step)
-                (self._touched if is_call else self._spoken).update(files)
-                self._changed.update(files if is_call and entry.call.act in (Act.EDIT, Act.WRITE) else {})
-            self._asked_about.update(entry.info.names)
-        # How often each name and line stands anywhere, and in what the model wrote itself.
-        self._holders, self._uses = Counter[str](), Counter[str]()
-        self._copies, self._own_copies = Counter[int](), Counter[int]()
-        self._used: dict[str, int] = {}
-        for entry, split in zip(entries, transcript.read_all(entries), strict=True):
-            self._holders.update(split.names.keys())
-            self._copies.update(split.lines)
-            if entry.block.kind is not Kind.RESULT:
-                self._uses.update(split.names.keys())
-                self._own_copies.update(split.lines)
-                self._used.update(zip(split.names, repeat(entry.step)))
-        self._used_names = set(self._used)
+    def __init__(self, pool: Pool, replaced: Mask) -> None:
+        self._pool, self._replaced = pool, replaced
+        is_own = (pool.voice == Voice.CALL) | (pool.voice == Voice.PROSE)
+        is_talk = (is_own & ~pool.is_file) | (pool.voice == Voice.PERSON)  # prose, commands and requests
+        self._age, self._is_own = pool.spread(pool.age), pool.spread(is_own)
+        self._blocks = _block_features(pool)
+        index, is_definition = np.arange(len(pool.rows)), pool.rows["form"] == Form.DEFINITION
+        self._definition = np.maximum.accumulate(np.where(is_definition, index, pool.firsts[pool.block]))
 
-    def is_referenced(self, entry: PlacedBlock) -> bool:
-        """Whether later prose, or a person, names the file that this result is about."""
-        return any(
-            self._spoken.get(file, 0) > entry.step for file in (entry.call_block.info.files if entry.call_block else ())
-        )
+        # How much each row's names have lately been talked of. A common name counts for less.
+        self._mention_block = block = pool.block[pool.mention_row]
+        self._mentions = np.bincount(pool.name_id, None, pool.name_count)
+        self._talked_of = _youngest(pool.name_id, pool.age[block], is_talk[block], pool.name_count)
+        talk = _fading(self._talked_of, 4) / np.sqrt(np.sqrt(self._mentions))
+        self._names, self._stems = totals(pool.rows["names"]), totals(pool.rows["stems"])
+        self._talk = running(talk[pool.name_id])[self._names]
 
-    def of_block(self, entry: PlacedBlock) -> dict[str, int]:
-        kind, files = group(entry), (entry.call_block or entry).info.files
-        features = {
-            "bias": 0,
-            "age": _scale(self._now - entry.step),
-            "distance": _scale((self._tokens[-1] - self._tokens[entry.step]) // 2000),
-            f"{kind} act": _ACTS[entry.call.act],
-        }
-        if kind in ("file", "written"):
-            for name, steps in (("touched", self._touched), ("changed", self._changed), ("spoken of", self._spoken)):
-                last = max((steps[file] for file in files if file in steps), default=None)
-                features[f"file {name}"] = _NEVER if last is None else _scale(self._now - last)
-            found = _FILE_KINDS.search(file_name(entry.call.paths[0])) if entry.call.paths else None
-            features["file form"] = (found and found.lastindex) or 0
-        return features
+        # How much each row's words have in common with what was lately said, written and asked for.
+        stems, counts = pool.stems.astype(np.intp), np.diff(self._stems[pool.firsts])
+        rarity = (1 / np.sqrt(np.bincount(stems) + 20))[stems]
+        lately, is_person = _fading(pool.age, 3) ** 2, pool.voice == Voice.PERSON
+        is_request = is_person & (pool.age == pool.age[is_person].min(initial=_NEVER))
 
-    def of_passages(self, entry: PlacedBlock) -> Columns:
-        split = self._transcript.read(entry)
-        passages, zeros = split.passages, repeat(0)
-        copies, own, used = self._copies.get, self._own_copies.get, self._used_names.intersection
-        whose = "read" if entry.block.kind is Kind.RESULT else "own"
-        unasked, nothing = self._asked_about.isdisjoint, [0] * len(passages)
+        def overlap(weights: Table) -> Floats:
+            sums = running(np.sqrt(np.bincount(stems, weights.repeat(counts))[stems]) * rarity)[self._stems]
+            return sums * float(len(stems) / (sums[-1] + 1e-9))
+
+        self._said, self._written = overlap(lately * (is_talk & is_own)), overlap(lately * is_own)
+        self._asked = overlap(is_request)
+
+    def of_lines(self, rows: Ints) -> Columns:
+        pool, age, is_own = self._pool, self._age, self._is_own
+        ids, count, forms = pool.line_id, pool.line_count, pool.rows["form"]
+        is_result = pool.spread(pool.voice == Voice.RESULT)
+        own_ids, own_ages = ids[is_own], age[is_own]
+        copies, own_copies = np.bincount(ids, None, count), np.bincount(own_ids, None, count)
+        is_reused = np.zeros(count, bool)
+        is_reused[own_ids[own_ages < greatest(ids, age, count)[own_ids]]] = True
+        is_output = pool.spread((pool.voice == Voice.RESULT) & ~pool.is_file)
+        found = _fading(_youngest(ids, age, is_output, count), 4)
+        is_written = pool.long & (own_copies[ids] > is_own)  # by the model, elsewhere
+        marks = np.append(np.flatnonzero(is_written & (copies[ids] < 8) | self._replaced), len(ids))
+        mark = marks[marks.searchsorted(rows)]
+
+        near, around = _Windows(pool, rows, _NEAR), _Windows(pool, rows, _AROUND)
+        every, long, line = np.arange(len(ids) + 1), totals(pool.long), ids[rows]
+        blocks, definition = pool.block[rows], self._definition[rows]
         return {
-            f"{whose} form": [p.form for p in passages],
-            f"{whose} names used": [bisect(_SHARES, len(used(p.names)) / (len(p.names) + 0.001)) for p in passages],
-            "copies": [bisect(_COPIES, sum(map(copies, p.lines, zeros)) / (len(p.lines) + 0.01)) for p in passages],
-            "own copies": nothing
-            if self._own_copies.keys().isdisjoint(split.lines)
-            else [bisect(_OWN_COPIES, sum(map(own, p.lines, zeros)) / (len(p.lines) + 0.01)) for p in passages],
-            "asked about": nothing if unasked(split.names) else [int(not unasked(p.names)) for p in passages],
+            **{name: column[blocks] for name, column in self._blocks.items()},
+            "length": pool.rows["body"][rows],
+            "indent": pool.rows["indent"][rows],
+            "copies": copies[line],
+            "times written": own_copies[line],
+            "written lately": np.bincount(own_ids, _fading(own_ages, 8), count)[line],
+            "last written": _youngest(ids, age, is_own, count)[line],
+            "last read": _youngest(ids, age, is_result, count)[line],
+            "rows to a written line": np.where(mark < pool.firsts[blocks + 1], mark - rows, _NEVER),
+            "written near": near.share(totals(is_written), long),
+            "reused near": near.share(totals(pool.long & is_reused[ids]), long),
+            "imports near": near.share(totals(forms == Form.IMPORT), every),
+            "comments around": around.share(totals(forms == Form.COMMENT), every),
+            "in output around": around.share(running(pool.long * found[ids]), long),
+            "names talked of near": near.share(self._talk, self._names),
+            "names talked of around": around.share(self._talk, self._names),
+            "definition talked of": self._talk[definition + 1] - self._talk[definition],
+            "words said near": near.share(self._said, self._stems),
+            "words written near": near.share(self._written, self._stems),
+            "words asked for around": around.share(self._asked, self._stems),
         }
 
-    def of_names(self, entry: PlacedBlock, names: list[str], passages: Columns) -> Columns:
-        mentions = list(map(self._transcript.read(entry).names.__getitem__, names))
-        whose = "read" if entry.block.kind is Kind.RESULT else "own"
-        # The last item stands for a call's other arguments, which are in no passage.
-        forms, company = [*passages[f"{whose} form"], len(Form)], [*passages[f"{whose} names used"], 0]
-        used, now = self._used, self._now
+    def of_names(self, mentions: Ints) -> Columns:
+        pool, ids, count = self._pool, self._pool.name_id, self._pool.name_count
+        is_own, age = self._is_own[pool.mention_row], pool.age[self._mention_block]
+        is_whole = pool.mentions["part"] == Part.WHOLE
+        rows, name, found = pool.mention_row[mentions], ids[mentions], pool.mentions[mentions]
+        near, here, blocks = _Windows(pool, rows, _NEAR_NAME), _Windows(pool, rows, 0), pool.block[rows]
         return {
-            f"{group(entry)} shape": [mention.shape for mention in mentions],
-            "times": [mention.times.bit_length() for mention in mentions],
-            f"{whose} form": [forms[mention.passage] for mention in mentions],
-            f"{whose} names used": [company[mention.passage] for mention in mentions],
-            "holders": list(map(int.bit_length, map(self._holders.get, names, repeat(0)))),
-            "uses": list(map(int.bit_length, map(self._uses.get, names, repeat(0)))),
-            "last use": [_scale(now - used[name]) if name in used else _NEVER for name in names],
+            **{name: column[blocks] for name, column in self._blocks.items()},
+            **{f"has {trait.name.lower()}": found["traits"] & trait.value > 0 for trait in _NAME_TRAITS},
+            "length": found["size"],
+            "tokens per character": found["tokens"] / found["size"],
+            "copies": self._mentions[name],
+            "share standing alone": np.bincount(ids, is_whole, count)[name] / self._mentions[name],
+            "times written": np.bincount(ids, is_own, count)[name],
+            "times written alone": np.bincount(ids, is_own & is_whole, count)[name],
+            "written lately": np.bincount(ids, is_own * _fading(age, 8), count)[name],
+            "last written": _youngest(ids, age, is_own, count)[name],
+            "last talked of": self._talked_of[name],
+            "steps known": greatest(ids, age, count)[name] - age[mentions],
+            "names in its line": pool.rows["names"][rows],
+            "rows since a definition": rows - self._definition[rows],
+            "names talked of near": near.share(self._talk, self._names),
+            "words said near": here.share(self._said, self._stems),
+            "words written near": near.share(self._written, self._stems),
         }
+
+
+_NAME_TRAITS = (Trait.SLASH, Trait.DOT, Trait.DIGIT, Trait.UNDERSCORE)
+
+
+def _block_features(pool: Pool) -> Columns:
+    steps = pool.transcript.steps[pool.step.min() :]
+    tokens, turns = (totals(np.array(each)) for each in zip(*[(s.tokens, s.human) for s in steps], strict=True))
+    after = pool.step - pool.step.min() + 1
+    # Each pair is a block and a file that its call names.
+    numbers: dict[str, int] = {}
+    files = [(entry.call_block or entry).info.files for entry in pool.entries]
+    file = np.array([numbers.setdefault(name, len(numbers)) for each in files for name in each], np.intp)
+    block = np.arange(len(files)).repeat(list(map(len, files)))
+    is_call = pool.voice == Voice.CALL
+
+    def last(which: Mask) -> Table:
+        ages = _youngest(file, pool.age[block], which[block], len(numbers))
+        return -greatest(block, -ages[file], len(files), -_NEVER)
+
+    return {
+        "voice": pool.voice,
+        "act": np.minimum(pool.act, 6),
+        "in a file": pool.is_file,
+        "age": pool.age,
+        "distance": tokens[-1] - tokens[after],
+        "user turns since": turns[-1] - turns[after],
+        "block size": np.array([split.tokens for split in pool.splits]),
+        "file last touched": last(is_call),
+        "file last read": last(is_call & pool.does(Act.READ, Act.VIEW)),
+        "file last changed": last(pool.changes),
+        "file changes": greatest(block, np.bincount(file, pool.changes[block])[file], len(files), 0),
+    }
+
+
+def _youngest(ids: Ints, ages: Ints, which: Mask, count: int) -> Table:
+    return -greatest(ids[which], -ages[which], count, -_NEVER)

@@ -1,19 +1,21 @@
-"""Runs: the groups of passages that a judge is asked about, and what the rules think of each."""
+"""Runs: the groups of lines that a judge is asked about, and what the rules think of each."""
 
-import math
-from collections.abc import Mapping
 from dataclasses import dataclass
 
+import numpy as np
+
 from reefline_rules.analysis.blocks import WORK
-from reefline_rules.analysis.tools import call_texts
+from reefline_rules.analysis.passages import SHORTEST_LINE
 from reefline_rules.analysis.transcript import PlacedBlock, Transcript
 from reefline_rules.conversation import Kind
-from reefline_rules.ranking.scores import RUN, Source
+from reefline_rules.ranking.candidates import Candidates
+from reefline_rules.ranking.pool import Pool, totals
+from reefline_rules.ranking.scores import RUN, Scores
+from reefline_rules.ranking.scores import Leans as Leans
+from reefline_rules.ranking.scores import RunKey as RunKey
+from reefline_rules.ranking.selection import Selection
 
-RunKey = tuple[bytes, int]
-"""A block's digest and a run's number in it, which stay the same from turn to turn."""
-Leans = Mapping[RunKey, float]
-"""What to add to the log of each run's worth: 0 changes nothing, and 6 or -6 is decisive."""
+_USES_PER_CHANCE = 1.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,53 +26,67 @@ class Run:
     end: int
     """Its place in `Transcript.text(entry)`."""
     tokens: float
+    lines: frozenset[int]
+    """The keys of the hidden lines whose best copy is here, as in `SplitText.lines`. A lean acts on these."""
     chance: float
-    """The rules' own probability that `was_used` will hold within about 24,000 tokens."""
+    """The rules' own probability that the model writes one of them within about 30,000 tokens."""
     kept: float
     """The share of its tokens that the selection kept."""
     margin: float
-    """The log of its worth per token over the worth at which the room ran out. Below 0 it is dropped."""
+    """The log of its worth per token over the price of room. Below 0 it is dropped."""
 
     @property
     def key(self) -> RunKey:
         return self.entry.info.digest, self.number
 
 
+@dataclass(frozen=True, slots=True)
 class Ranking:
     """What one filling of the room thought of its sources."""
 
-    def __init__(self, sources: list[Source], threshold: float) -> None:
-        self._sources, self._threshold = sources, max(threshold, 1e-12)
+    pool: Pool
+    candidates: Candidates
+    scores: Scores
+    selection: Selection
 
     def runs(self, limit: int) -> list[Run]:
         """The runs about which an answer could gain most, best first."""
-        runs = [run for source in self._sources for run in self._of(source) if run.chance]
-        return sorted(runs, key=lambda run: -run.tokens * math.exp(min(run.margin, 0)))[:limit]
-
-    def _of(self, source: Source) -> list[Run]:
-        runs = []
-        for first in range(0, len(source.per_line), RUN):
-            passages = dict(enumerate(source.split.passages[first : first + RUN], first))
-            tokens = sum(passage.tokens for passage in passages.values()) + 1
-            uses = sum(source.per_line[index] * len(passage.lines) for index, passage in passages.items())
-            kept = sum(passage.tokens for index, passage in passages.items() if index in source.kept) / tokens
-            margin = math.log(max(uses, 1e-12) / (tokens * source.unit) / self._threshold)
-            span = passages[first].start, passages[max(passages)].end
-            runs.append(Run(source.entry, first // RUN, *span, tokens * source.unit, -math.expm1(-uses), kept, margin))
-        return runs
+        pool, lines = self.pool, self.candidates.lines
+        numbers = (np.arange(len(pool.rows)) - pool.firsts[pool.block]) // RUN
+        run = totals(-(-pool.counts // RUN))[pool.block] + numbers
+        costs = self.selection.costs * pool.is_passage
+        tokens, kept = np.bincount(run, costs) + 1, np.bincount(run, costs * self.selection.kept)
+        uses = np.bincount(run[lines], self.scores.rates, len(tokens))
+        # An answer can save the losses of a run that is dropped, or the room of one that is kept.
+        stakes = np.minimum(uses, self.selection.price * tokens)
+        best = np.argsort(-stakes, kind="stable")[: min(limit, int(np.count_nonzero(uses)))]
+        firsts, keys = run.searchsorted(best), pool.rows["key"][lines].tolist()
+        blocks, origins = pool.block[firsts], pool.firsts[pool.block[firsts]]
+        ends = np.minimum(firsts + RUN, pool.passage_ends[blocks])
+        held = zip(lines.searchsorted(firsts).tolist(), lines.searchsorted(ends).tolist(), strict=True)
+        return list(
+            map(
+                Run,
+                [pool.entries[block] for block in blocks.tolist()],
+                numbers[firsts].tolist(),
+                (pool.offsets[firsts] - pool.offsets[origins]).tolist(),
+                (pool.offsets[ends] - pool.offsets[origins]).tolist(),
+                tokens[best].tolist(),
+                [frozenset(keys[first:end]) for first, end in held],
+                (uses[best] / (uses[best] + _USES_PER_CHANCE)).tolist(),
+                (kept[best] / tokens[best]).tolist(),
+                np.log(uses[best] / tokens[best] / self.selection.price).tolist(),
+            )
+        )
 
 
 def was_used(transcript: Transcript, entry: PlacedBlock, number: int, first_step: int, last_step: int) -> bool:
     """Whether the model wrote a line of this run in these steps, before any newer block had shown it again."""
-    passages = transcript.read(entry).passages[number * RUN : (number + 1) * RUN]
-    lines = {line for passage in passages for line in passage.lines}
+    rows = transcript.read(entry).table[number * RUN : (number + 1) * RUN]
+    lines = set(rows["key"][rows["body"] >= SHORTEST_LINE].tolist())
     for step in transcript.steps[first_step : last_step + 1]:
         for later in (each for each in step.entries if each.block.kind in WORK):
-            held = set(transcript.read(later).lines)
-            if later.block.kind is Kind.CALL:
-                new, old, _ = call_texts(later.block)
-                removed = [*old.split("\n"), *(line[1:] for line in new.split("\n") if line.startswith("-"))]
-                held.update(hash(line.strip()) for line in removed)
+            held = transcript.read(later).lines
             if later.block.kind is not Kind.RESULT and lines & held:
                 return True
             lines -= held

@@ -1,144 +1,98 @@
-"""What each passage and name is worth: its fitted chance of being used again, and what a reader needs besides."""
+"""What each line and name is worth: its fitted chance of being used again, and what a reader needs besides."""
 
-import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from itertools import groupby
-from operator import add
-from typing import Any, NamedTuple
 
-from reefline_rules.analysis.passages import Form, SplitText
+import numpy as np
+
+from reefline_rules.analysis.lines import Form
+from reefline_rules.analysis.spans import Floats, Mask
 from reefline_rules.analysis.tools import Act
-from reefline_rules.analysis.transcript import PlacedBlock, Transcript
-from reefline_rules.conversation import Kind
-from reefline_rules.ranking import weights
-from reefline_rules.ranking.features import Columns, Evidence, group
+from reefline_rules.ranking import trees
+from reefline_rules.ranking.candidates import Candidates
+from reefline_rules.ranking.features import Evidence
+from reefline_rules.ranking.pool import Pool, Voice, totals
+from reefline_rules.ranking.sources import Source as Source
+from reefline_rules.ranking.sources import Stretch as Stretch
 
-JUDGE_WEIGHT = 0.2  # a judge that is certain multiplies a result's worth by e to this power, or divides it
-REFERENCED = 1.5
-RUN = 4  # passages
+RUN = 24  # rows that a judge is asked about together
+RunKey = tuple[bytes, int]
+"""A block's digest and a run's number in it, which stay the same from turn to turn."""
+Leans = Mapping[RunKey, float]
+"""What to add to the log of each run's worth: 0 changes nothing, and 6 or -6 is decisive."""
 
-# Copying is not the only use of a text: a model also reasons from it. These are worths per token, which fade with age.
-READING = 1e-5
+# Copying is not the only use of a text: a model also reasons from it. This is a worth per token, which fades with age.
+READING = 3e-6
 _HALF_LIFE = 8  # steps
-_FORMS = {
-    "file": {Form.DEFINITION: 60.0},
-    "written": {Form.DEFINITION: 6.0},
-    "output": {Form.ERROR: 120.0, Form.NEAR_ERROR: 60.0},
-}
-_ERRORS = 9  # passages at each end of a run of errors that count as such
-_ANSWER = 24.0  # what the model last told the user, which the user's next turn may refer to
-_CONTROL = 20.0
-_UNSEEN = 600.0  # a result that was cut before the model had read it
+# Its multipliers.
+_READ_DEFINITION, _WRITTEN_DEFINITION = 500.0, 20.0
+_ERROR, _NEAR_ERROR = 400.0, 200.0
+_ANSWER = 80.0  # what the model last told the user, which the user's next turn may refer to
+_CONTROL = 60.0
+_UNSEEN = 2000.0  # a result that was cut before the model had read it
+_END, _END_ROWS = 200.0, 3  # the opening and the ending of a result that stays in its place
+_REPEATED = 0.1
+_ERRORS, _ERROR_CONTEXT = 9, 3  # the errors at each end of a result that count as such, and the rows around each
 
 
-def _padded(table: Mapping[str, tuple[float, ...]]) -> dict[str, tuple[float, ...]]:
-    return {name: row + row[-1:] * (40 - len(row)) for name, row in table.items()}
+class Scores:
+    def __init__(self, pool: Pool, candidates: Candidates, leans: Leans) -> None:
+        evidence, model = Evidence(pool, candidates.replaced), trees.fitted()
+        self.rates: Floats = model.lines.rates(evidence.of_lines(candidates.lines))
+        """The expected uses of each of `candidates.lines`, by the rules alone."""
+        self.lines, self.names = self.rates, model.names.rates(evidence.of_names(candidates.names))
+        self.reading = _reading_worths(pool, candidates)
+        """For each row, per token."""
+        if leans:
+            lean = _by_row(pool, leans)
+            self.lines = self.lines * trees.exp(lean[candidates.lines])
+            self.names = self.names * trees.exp(lean[pool.mention_row[candidates.names]])
 
 
-_LINES, _NAMES = _padded(weights.LINES), _padded(weights.NAMES)
+def _by_row(pool: Pool, leans: Leans) -> Floats:
+    lean, blocks = np.zeros(len(pool.rows)), {entry.info.digest: block for block, entry in enumerate(pool.entries)}
+    firsts = pool.firsts.tolist()
+    for (digest, number), value in leans.items():
+        if (block := blocks.get(digest)) is not None:
+            lean[firsts[block] : firsts[block + 1]][number * RUN : (number + 1) * RUN] = value
+    return lean
 
 
-class Stretch(NamedTuple):
-    """Passages in a row that are all kept, or all omitted."""
+def _reading_worths(pool: Pool, candidates: Candidates) -> Floats:
+    is_result, forms = pool.voice == Voice.RESULT, pool.rows["form"]
+    by_block = READING * _HALF_LIFE / (_HALF_LIFE + pool.age)
+    steps = pool.transcript.steps
+    by_block[(pool.voice == Voice.PROSE) & [steps[step].human for step in pool.step.tolist()]] *= _ANSWER
+    by_block[is_result] *= np.where(pool.age == 0, _UNSEEN, 1 + _CONTROL * pool.does(Act.CONTROL, Act.RECALL))[
+        is_result
+    ]
 
-    kept: bool
-    start: int
-    end: int
-    first_line: int
-    last_line: int
-    tokens: float
-    """By the estimate, before `Source.unit`."""
-    names: list[str]
-    """The listed names that stand in it."""
-
-
-@dataclass(slots=True, eq=False)
-class Source:
-    """A block whose passages compete for room."""
-
-    entry: PlacedBlock
-    split: SplitText
-    unit: float
-    opening: float = 0.0
-    """What it costs to quote from this block at all."""
-    kept: set[int] = field(default_factory=set)
-    listed: list[str] = field(default_factory=list)
-    """Names from its omitted passages that are mentioned all the same."""
-    per_line: list[float] = field(default_factory=list)
-    per_token: list[float] = field(default_factory=list)
-
-    def stretches(self) -> list[Stretch]:
-        """The whole text, in order."""
-        split, found = self.split, []
-        for kept, run in groupby(range(split.count), self.kept.__contains__):
-            first, *_, last = [*run] * 2
-            passages = split.passages[first : last + 1]
-            high = split.line_count if last + 1 == split.count else split.passages[last + 1].line - 1
-            names = [name for name in self.listed if first <= split.names[name].passage <= last]
-            tokens = sum(passage.tokens for passage in passages)
-            found.append(Stretch(kept, passages[0].start, passages[-1].end, passages[0].line, high, tokens, names))
-        return found
+    # What comes first in a text says most about it.
+    worths = pool.spread(by_block) * (1 + 8 / (8 + np.arange(len(forms)) - pool.firsts[pool.block])) / 1.3
+    definitions = np.flatnonzero(forms == Form.DEFINITION)
+    outline = np.where(pool.changes, _WRITTEN_DEFINITION, np.where(pool.is_file, _READ_DEFINITION, 1))
+    worths[definitions] *= outline[pool.block[definitions]]
+    is_error, is_near = _errors(pool, pool.spread(is_result & ~pool.is_file & ~pool.does(Act.SEARCH)))
+    worths[is_error] *= _ERROR
+    worths[is_near] *= _NEAR_ERROR
+    rows = np.flatnonzero(candidates.paid)
+    blocks = pool.block[rows, None]
+    ends = (rows[:, None] + np.arange(1 - _END_ROWS, _END_ROWS)).clip(pool.firsts[blocks], pool.firsts[blocks + 1] - 1)
+    worths[ends] = np.maximum(worths[ends], by_block[blocks] * _END * (pool.rows["size"][ends] < 80))
+    is_repeat = pool.long.copy()
+    is_repeat[candidates.lines] = False
+    worths[is_repeat & ~pool.spread(pool.age == 0)] *= _REPEATED
+    return np.asarray(worths)
 
 
-class Name(NamedTuple):
-    worth: float
-    tokens: float
-    source: Source
-
-
-def rank(
-    transcript: Transcript,
-    evidence: Evidence,
-    sources: list[Source],
-    shown: set[str],
-    verdicts: Mapping[Any, float],
-) -> dict[str, Name]:
-    """Set each source's worths. Return the names not yet `shown`, each with the newest source that holds it."""
-    names: dict[str, Name] = {}
-    for source in reversed(sources):
-        entry, mentions = source.entry, source.split.names
-        lean = JUDGE_WEIGHT * (2 * _probability(verdicts.get(entry, 0.5)) - 1)
-        lean += math.log(REFERENCED) * evidence.is_referenced(entry)
-        block, passages = evidence.of_block(entry), evidence.of_passages(entry)
-        source.per_line = _rates(_LINES, block, passages, lean)
-        source.per_token = _reading_worths(transcript, source, math.exp(lean))
-        for index in range(len(source.per_line)) if verdicts else ():
-            factor = math.exp(verdicts.get((entry.info.digest, index // RUN), 0.0))
-            source.per_line[index] *= factor
-            source.per_token[index] *= factor
-        if new := [name for name in mentions if name not in names and name not in shown]:
-            rates = _rates(_NAMES, block, evidence.of_names(entry, new, passages), lean)
-            for name, rate in zip(new, rates, strict=True):
-                names[name] = Name(rate, mentions[name].tokens * source.unit, source)
-    return names
-
-
-def _probability(verdict: float) -> float:
-    return min(max(verdict, 0.0), 1.0) if math.isfinite(verdict) else 0.5
-
-
-def _rates(table: dict[str, tuple[float, ...]], block: dict[str, int], columns: Columns, lean: float) -> list[float]:
-    base = lean + sum([table[name][value] for name, value in block.items() if name in table])
-    logs = [base] * len(next(iter(columns.values())))
-    for name, column in columns.items():
-        if row := table.get(name):
-            logs = list(map(add, logs, map(row.__getitem__, column)))
-    return list(map(math.exp, logs))
-
-
-def _reading_worths(transcript: Transcript, source: Source, factor: float) -> list[float]:
-    entry, passages = source.entry, source.split.passages
-    age = len(transcript.steps) - 1 - entry.step
-    worth = READING * factor * _HALF_LIFE / (_HALF_LIFE + age)
-    if entry.block.kind is Kind.PROSE and transcript.steps[entry.step].human:
-        worth *= _ANSWER
-    elif entry.block.kind is Kind.RESULT:
-        worth *= _UNSEEN if age == 0 else _CONTROL if entry.call.act in (Act.CONTROL, Act.RECALL) else 1
-    forms = _FORMS.get(group(entry), {}) if entry.call.act is not Act.SEARCH else {}
-    worths = [worth * forms.get(passage.form, 1.0) for passage in passages]
-    if Form.ERROR in forms:
-        errors = [index for index, passage in enumerate(passages) if passage.form in forms]
-        for index in errors[_ERRORS:-_ERRORS]:
-            worths[index] = worth * 2
-    return worths
+def _errors(pool: Pool, is_output: Mask) -> tuple[Mask, Mask]:
+    """The first and last errors of each output, and the rows around them."""
+    is_error: Mask = is_output & (pool.rows["form"] == Form.ERROR)
+    rows, before = np.flatnonzero(is_error), totals(is_error)
+    firsts, ends = pool.firsts[pool.block[rows]], pool.firsts[pool.block[rows] + 1]
+    outer = np.minimum(before[rows] - before[firsts], before[ends] - before[rows + 1]) < _ERRORS
+    is_error[rows[~outer]] = False
+    reach = np.where(pool.rows["size"][rows] > 150, 1, _ERROR_CONTEXT)[outer, None]
+    shifts = np.arange(-_ERROR_CONTEXT, _ERROR_CONTEXT + 1).clip(-reach, reach)
+    is_near = np.zeros(len(is_error), bool)
+    is_near[(rows[outer, None] + shifts).clip(firsts[outer, None], ends[outer, None] - 1)] = True
+    return is_error, is_near & ~is_error
