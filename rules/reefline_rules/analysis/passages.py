@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from reefline_rules.analysis.lines import ERROR, LINE, PIECE, Form, Sign, Tables, own_number, read_texts, seam
+from reefline_rules.analysis.lines import ERROR, LINE, NAME, PIECE, Form, Sign, Tables, own_number, read_texts, seam
 from reefline_rules.analysis.sizes import estimate
 from reefline_rules.analysis.spans import Table
 from reefline_rules.analysis.tools import call_texts
@@ -42,6 +42,11 @@ class SplitText:
         """The keys of its longer lines."""
         table = self.table
         return frozenset(table["key"][table["body"] >= SHORTEST_LINE].tolist())
+
+    @property
+    def names(self) -> frozenset[int]:
+        """The keys of its names. A line that is one name and no more has the same key."""
+        return frozenset(np.frombuffer(self.tables.names, NAME)["key"].tolist())
 
     @property
     def weight(self) -> int:

@@ -1,6 +1,5 @@
 """One relief: facts, then excerpts, then chapters, then the last resort, stopping once there is enough."""
 
-
 from reefline_rules.analysis.blocks import WORK
 from reefline_rules.analysis.transcript import PlacedBlock, Transcript
 from reefline_rules.conversation import Address, Kind

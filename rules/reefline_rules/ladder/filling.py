@@ -1,9 +1,8 @@
 """Ranking and selection put together, for whoever has room to fill."""
 
 from bisect import bisect
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from operator import attrgetter
-from typing import Any
 
 import numpy as np
 
@@ -12,7 +11,7 @@ from reefline_rules.analysis.transcript import PlacedBlock, Transcript
 from reefline_rules.conversation import Kind
 from reefline_rules.ranking.candidates import Candidates
 from reefline_rules.ranking.pool import Pool
-from reefline_rules.ranking.runs import Ranking
+from reefline_rules.ranking.runs import Leans, Ranking
 from reefline_rules.ranking.scores import Scores
 from reefline_rules.ranking.selection import Selection, Terms
 from reefline_rules.ranking.sources import Source, stretches_of
@@ -32,7 +31,7 @@ def fill(
     sources: list[Source],
     whole: Iterable[PlacedBlock],
     room: float,
-    leans: Mapping[Any, float],
+    leans: Leans,
 ) -> Ranking | None:
     """Spend `room` on the sources, given the entries that the request shows `whole`."""
     by_entry, shown = {source.entry: source for source in sources}, set(whole)
@@ -59,8 +58,6 @@ def fill(
     competes = np.array([source is not None for source in placed])
 
     candidates = Candidates(pool, pool.spread(is_shown), pool.spread(competes), paid)
-    if leans and isinstance(next(iter(leans)), PlacedBlock):  # a verdict on a whole result
-        leans = {(e.info.digest, run): 0.4 * chance - 0.2 for e, chance in leans.items() for run in range(100)}
     scores = Scores(pool, candidates, leans)
     selection = Selection(pool, candidates, scores, terms, room)
     _hand_out(pool, selection, placed)

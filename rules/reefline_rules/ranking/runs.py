@@ -4,10 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from reefline_rules.analysis.blocks import WORK
-from reefline_rules.analysis.passages import SHORTEST_LINE
-from reefline_rules.analysis.transcript import PlacedBlock, Transcript
-from reefline_rules.conversation import Kind
+from reefline_rules.analysis.spans import Ints
+from reefline_rules.analysis.transcript import PlacedBlock
 from reefline_rules.ranking.candidates import Candidates
 from reefline_rules.ranking.pool import Pool, totals
 from reefline_rules.ranking.scores import RUN, Scores
@@ -28,6 +26,8 @@ class Run:
     tokens: float
     lines: frozenset[int]
     """The keys of the hidden lines whose best copy is here, as in `SplitText.lines`. A lean acts on these."""
+    names: frozenset[int]
+    """Likewise, as in `SplitText.names`."""
     chance: float
     """The rules' own probability that the model writes one of them within about 30,000 tokens."""
     kept: float
@@ -56,14 +56,23 @@ class Ranking:
         run = totals(-(-pool.counts // RUN))[pool.block] + numbers
         costs = self.selection.costs * pool.is_passage
         tokens, kept = np.bincount(run, costs) + 1, np.bincount(run, costs * self.selection.kept)
-        uses = np.bincount(run[lines], self.scores.rates, len(tokens))
+        uses = np.bincount(run[lines], self.scores.line_rates, len(tokens))
+        # A name that is listed is safe already.
+        names = self.candidates.names
+        is_open = pool.is_passage[pool.mention_row[names]] & ~np.isin(names, list(self.selection.listed))
+        name_rows = pool.mention_row[names[is_open]]
+        uses = uses + np.bincount(run[name_rows], self.scores.name_rates[is_open], len(tokens))
         # An answer can save the losses of a run that is dropped, or the room of one that is kept.
         stakes = np.minimum(uses, self.selection.price * tokens)
         best = np.argsort(-stakes, kind="stable")[: min(limit, int(np.count_nonzero(uses)))]
-        firsts, keys = run.searchsorted(best), pool.rows["key"][lines].tolist()
+        firsts = run.searchsorted(best)
         blocks, origins = pool.block[firsts], pool.firsts[pool.block[firsts]]
         ends = np.minimum(firsts + RUN, pool.passage_ends[blocks])
-        held = zip(lines.searchsorted(firsts).tolist(), lines.searchsorted(ends).tolist(), strict=True)
+
+        def held(rows: Ints, keys: list[int]) -> list[frozenset[int]]:
+            bounds = zip(rows.searchsorted(firsts).tolist(), rows.searchsorted(ends).tolist(), strict=True)
+            return [frozenset(keys[first:end]) for first, end in bounds]
+
         return list(
             map(
                 Run,
@@ -72,22 +81,10 @@ class Ranking:
                 (pool.offsets[firsts] - pool.offsets[origins]).tolist(),
                 (pool.offsets[ends] - pool.offsets[origins]).tolist(),
                 tokens[best].tolist(),
-                [frozenset(keys[first:end]) for first, end in held],
+                held(lines, pool.rows["key"][lines].tolist()),
+                held(name_rows, pool.mentions["key"][names[is_open]].tolist()),
                 (uses[best] / (uses[best] + _USES_PER_CHANCE)).tolist(),
                 (kept[best] / tokens[best]).tolist(),
                 np.log(uses[best] / tokens[best] / self.selection.price).tolist(),
             )
         )
-
-
-def was_used(transcript: Transcript, entry: PlacedBlock, number: int, first_step: int, last_step: int) -> bool:
-    """Whether the model wrote a line of this run in these steps, before any newer block had shown it again."""
-    rows = transcript.read(entry).table[number * RUN : (number + 1) * RUN]
-    lines = set(rows["key"][rows["body"] >= SHORTEST_LINE].tolist())
-    for step in transcript.steps[first_step : last_step + 1]:
-        for later in (each for each in step.entries if each.block.kind in WORK):
-            held = transcript.read(later).lines
-            if later.block.kind is not Kind.RESULT and lines & held:
-                return True
-            lines -= held
-    return False

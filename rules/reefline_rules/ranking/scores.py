@@ -24,7 +24,7 @@ Leans = Mapping[RunKey, float]
 READING = 3e-6
 _HALF_LIFE = 8  # steps
 # Its multipliers.
-_READ_DEFINITION, _WRITTEN_DEFINITION = 500.0, 20.0
+_READ_DEFINITION, _WRITTEN_DEFINITION = 1500.0, 20.0
 _ERROR, _NEAR_ERROR = 400.0, 200.0
 _ANSWER = 80.0  # what the model last told the user, which the user's next turn may refer to
 _CONTROL = 60.0
@@ -37,9 +37,10 @@ _ERRORS, _ERROR_CONTEXT = 9, 3  # the errors at each end of a result that count 
 class Scores:
     def __init__(self, pool: Pool, candidates: Candidates, leans: Leans) -> None:
         evidence, model = Evidence(pool, candidates.replaced), trees.fitted()
-        self.rates: Floats = model.lines.rates(evidence.of_lines(candidates.lines))
+        self.line_rates: Floats = model.lines.rates(evidence.of_lines(candidates.lines))
         """The expected uses of each of `candidates.lines`, by the rules alone."""
-        self.lines, self.names = self.rates, model.names.rates(evidence.of_names(candidates.names))
+        self.name_rates: Floats = model.names.rates(evidence.of_names(candidates.names))
+        self.lines, self.names = self.line_rates, self.name_rates
         self.reading = _reading_worths(pool, candidates)
         """For each row, per token."""
         if leans:
@@ -69,7 +70,8 @@ def _reading_worths(pool: Pool, candidates: Candidates) -> Floats:
     # What comes first in a text says most about it.
     worths = pool.spread(by_block) * (1 + 8 / (8 + np.arange(len(forms)) - pool.firsts[pool.block])) / 1.3
     definitions = np.flatnonzero(forms == Form.DEFINITION)
-    outline = np.where(pool.changes, _WRITTEN_DEFINITION, np.where(pool.is_file, _READ_DEFINITION, 1))
+    outline = np.where(pool.changes, _WRITTEN_DEFINITION, np.where(pool.is_file, _READ_DEFINITION, 0))
+    outline = np.maximum(outline * 4 / (4 + pool.age), 1)
     worths[definitions] *= outline[pool.block[definitions]]
     is_error, is_near = _errors(pool, pool.spread(is_result & ~pool.is_file & ~pool.does(Act.SEARCH)))
     worths[is_error] *= _ERROR

@@ -20,6 +20,7 @@ GAP_AVERSION = 2.0  # a gap counts as this many times its tokens, since many sho
 COPY_SHARE = 0.25  # of a line's worth, which its other copies have until one of them is chosen
 NAME_BONUS = 0.5
 _NAMES_PER_BLOCK = 120
+_LEAST_ROWS = 3
 _LABEL = 4  # tokens before a list of names
 _LOWEST_PRICE = 1e-9
 
@@ -65,7 +66,7 @@ class Selection:
         worths[copies] += by_line[pool.line_id[copies]] * COPY_SHARE
         worths[candidates.lines] += scores.lines * (1 - COPY_SHARE)
         self._value(worths)
-        first = self._search(self._guess(), 0.1, 3)
+        first = next(filter(None, self._search(self._guess(), 0.2, 3)))
 
         # Each line's worth now goes to one copy: one that was chosen, if any was.
         is_home, count = np.zeros(len(worths), bool), len(worths)
@@ -80,7 +81,9 @@ class Selection:
         self._value(worths)
         self._spellings = self._spell(first.price * 0.6)
         self._name_order = np.array([index for index, name in self._spellings.items() if name], np.intp)
-        choice = self._search(first.price, 0.015, 12)
+        fitting, over = self._search(first.price, 0.02, 12)
+        fitting = fitting or _Choice(first.price, self._paid, self._name_order[:0], 0)
+        choice = self._between(fitting, over) if over else fitting
         self.price, self.kept = choice.price, choice.kept
         self.listed = self._listed(choice.names)
         """The names to list, by their mentions, in order."""
@@ -96,25 +99,36 @@ class Selection:
         last = np.cumsum(costs[order]).searchsorted(self._room * 0.7 / 7)
         return float(np.clip(density[order[last]] if last < len(order) else 0, _LOWEST_PRICE, 1e9))
 
-    def _search(self, price: float, slack: float, tries: int) -> _Choice:
-        """The fullest choice that was found to fit. With few tries, the last one, whether it fits or not."""
+    def _search(self, price: float, slack: float, tries: int) -> tuple[_Choice | None, _Choice | None]:
+        """The fullest choice that was found to fit, and the smallest that was found not to."""
         fitting = over = None
+        aim = self._room * (1 - slack / 2)
         for attempt in range(tries):
             choice = self._choose(price)
-            if choice.cost > self._room:
-                over = choice
-            else:
-                fitting = choice
-                if choice.cost >= self._room * (1 - slack) or price <= _LOWEST_PRICE:
-                    break
-            aim = self._room * (1 - slack / 2)
-            if fitting and over:
-                share = min(max((over.cost - aim) / (over.cost - fitting.cost), 0.15), 0.85)
-                price = 1 / ((1 - share) / over.price + share / fitting.price)
-            else:
+            fitting, over = (fitting, choice) if choice.cost > self._room else (choice, over)
+            if choice is fitting and (choice.cost >= self._room * (1 - slack) or price <= _LOWEST_PRICE):
+                return choice, None
+            if not (fitting and over):
                 ratio = min(max(choice.cost / aim, 0.3), 3)
                 price = max(price * math.prod([ratio] * (attempt + 1)), _LOWEST_PRICE)
-        return fitting or (choice if tries < 5 else _Choice(price, self._paid, self._name_order[:0], 0))
+            elif fitting.price < over.price * (1 + 4 * slack):
+                break
+            else:
+                share = min(max((over.cost - aim) / (over.cost - fitting.cost), 0.15), 0.85)
+                price = 1 / ((1 - share) / over.price + share / fitting.price)
+        return fitting, over
+
+    def _between(self, fitting: _Choice, over: _Choice) -> _Choice:
+        """Much text can have one worth. The room that is left then goes to the start of the newest of it."""
+        rows = np.flatnonzero(over.kept & ~fitting.kept)
+        rows = rows[np.argsort(-self._pool.block[rows], kind="stable")]
+        costs = running(self.costs[rows])
+        count = costs.searchsorted(costs[-1] - (over.cost - self._room) - self._terms.gap.max()) - 1
+        if count < _LEAST_ROWS:
+            return fitting
+        kept = over.kept.copy()
+        kept[rows[count:]] = False
+        return over._replace(kept=kept)
 
     def _choose(self, price: float) -> _Choice:
         kept, cost = self._choose_rows(price)
