@@ -1,6 +1,7 @@
 """The verdicts on one conversation: when to ask, what the answers mean for a plan, and how they turned out."""
 
 import math
+from array import array
 from bisect import bisect
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -24,7 +25,7 @@ _MOST_LEAN = 2.0  # times the log of the judge's odds of being right
 @dataclass(slots=True, eq=False)
 class Verdict:
     key: RunKey
-    marks: frozenset[int] = frozenset()
+    marks: Sequence[int] = ()
     chance: float = 0.0
     """The rules' own answer."""
     depth: int = 0
@@ -73,7 +74,7 @@ class Notebook:
 
     def settle(self, number: int, written: set[int]) -> Score:
         """Label the verdicts on what the model used in message `number`, and score the judge on them."""
-        used = [v for v in self.verdicts.values() if v.depth <= number and not v.marks.isdisjoint(written)]
+        used = [v for v in self.verdicts.values() if v.depth <= number and not written.isdisjoint(v.marks)]
         for verdict in used:
             self._close(verdict, used=True)
         answered = [verdict for verdict in used if verdict.keep is not None]
@@ -105,7 +106,7 @@ class Notebook:
             verdict = self.verdicts.get(question.key)
             if not (verdict and verdict.is_wanted):  # an answer that is on its way is not thrown away
                 verdict = self.verdicts[question.key] = Verdict(question.key)
-            verdict.marks, verdict.chance, verdict.depth = question.marks, question.chance, self._length
+            verdict.marks, verdict.chance, verdict.depth = array("q", question.marks), question.chance, self._length
             verdict.until = self.size + room + max(gap, _LEAST_GAP)
             opened.append(verdict)
         return opened
