@@ -24,7 +24,7 @@ def provider_for(model, window=WINDOW, **options):
 
 
 class Model:
-    """Reads the files in turn, then recalls the first marker that it sees, if it is asked to."""
+    """Reads the files in turn, then, if it is asked to, recalls a line through the first marker that it sees."""
 
     def __init__(self, recipe, rig, reads, recalls):
         self._calls = [recipe.read(str(rig.work / f"part{n}.txt")) for n in range(reads)]
@@ -41,5 +41,5 @@ class Model:
             return Turn("Reading on.", (self._calls.pop(0),))
         if self._recalls and (marker := MARKER.search(got.text)):
             self._recalls = False
-            return Turn("I need that again.", (self._recipe.recall({"id": marker[0]}),))
+            return Turn("I need that again.", (self._recipe.recall({"id": marker[0], "search": "sample_0_77"}),))
         return Turn(DONE)

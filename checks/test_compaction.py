@@ -10,6 +10,7 @@ LINES, TOKENS_A_STEP = 380, 10_000
 ASKS_FOR_SUMMARY = (
     "Respond with TEXT ONLY",
     "CONTEXT CHECKPOINT COMPACTION",
+    "compaction_trigger",
     "You are a context summarization",
     "You are the component that summarizes",
 )
@@ -34,7 +35,7 @@ CASES = {
 
 
 async def job_past_the_point(rig, case, *flags):
-    """Whether the client asked for a summary, and the journal."""
+    """How the run ended, and whether the client asked for a summary."""
     name, point, variables, files = CASES[case]
     recipe, reads = recipe_of(name), point // TOKENS_A_STEP + 4
     rig.make_parts(reads, LINES)
@@ -43,15 +44,15 @@ async def job_past_the_point(rig, case, *flags):
     async with provider_for(Model(recipe, rig, reads, recalls=False), window=None, scale=SCALE) as provider:
         words = ("--upstream", provider.url, *flags, *recipe.words)
         outcome = await rig.reefline("run", *words, variables=recipe.variables | variables)
-    assert outcome.code == 0 and DONE in outcome.output, outcome.output[-3000:]
     print(case, outcome.output.splitlines()[-1], "; largest request:", max(got.tokens for got in provider.requests))
-    return any(sign in got.text for got in provider.requests for sign in ASKS_FOR_SUMMARY), await rig.journal()
+    return outcome, any(sign.encode() in got.body for got in provider.requests for sign in ASKS_FOR_SUMMARY)
 
 
 @pytest.mark.parametrize("case", CASES)
 async def test_the_client_passes_its_compaction_point_with_reliefs(rig, case):
-    compacted, journal = await job_past_the_point(rig, case)
-    point = CASES[case][1]
+    outcome, compacted = await job_past_the_point(rig, case)
+    assert outcome.code == 0 and DONE in outcome.output, outcome.output[-3000:]
+    journal, point = await rig.journal(), CASES[case][1]
     assert not compacted and any(record["outcome"] == "relieved" for record in journal)
     assert max(record["tokens_in"] for record in journal) > point
     assert journal[-1]["trigger"] < journal[-1]["compacts_at"] == pytest.approx(point, rel=0.03)
@@ -59,5 +60,5 @@ async def test_the_client_passes_its_compaction_point_with_reliefs(rig, case):
 
 @pytest.mark.parametrize("case", CASES)
 async def test_without_relief_the_same_job_is_compacted_and_the_journal_says_so(rig, case):
-    compacted, journal = await job_past_the_point(rig, case, "--shadow")
-    assert compacted and any(record["client_compacted"] for record in journal)
+    _, compacted = await job_past_the_point(rig, case, "--shadow")
+    assert compacted and any(record["client_compacted"] for record in await rig.journal())

@@ -21,6 +21,7 @@ async def finished_job(rig, script, *words, **variables):
     async with Provider(window=WINDOW, script=script) as provider:
         flags = ("--upstream", provider.url, "--window", WINDOW, "--")
         outcome = await rig.reefline("run", *flags, *words, variables=VARIABLES | variables)
+    (rig.root / "last-request.json").write_bytes(provider.requests[-1].body)
     assert outcome.code == 0 and DONE in outcome.output, outcome.output[-3000:]
     assert [got.refusal for got in provider.requests if got.refusal] == []
     assert len(provider.requests) > STEPS and all(PROMPT in got.text for got in provider.requests)

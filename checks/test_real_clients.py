@@ -33,7 +33,7 @@ async def test_a_job_outgrows_the_window_and_recalls_a_cut(rig, name):
     assert max(record["tokens_in"] for record in journal) > WINDOW
     assert [record["reason"] for record in journal if record["outcome"] in ("failed", "refused")] == []
     recalled = [part.text for part in model.last.parts if part.kind == "result"][-1]
-    assert "[reef:" in recalled and re.search(r"sample_\d+_\d+ reads", recalled), recalled[:1000]
+    assert "reef:" in recalled and "sample_0_77 reads 539 units" in recalled, recalled[:1000]
     notes = [part.text for part in model.last.parts[:-1] if "reef:" in part.text and part.kind == "result"]
     assert any(re.search(r"reefline_+recall", note) for note in notes), "markers should name this client's tool"
     print(name, outcome.output.splitlines()[-1])
