@@ -36,8 +36,8 @@ def one_prompt():
 
 
 @pytest.fixture
-async def run(proxy, provider):
-    server = await proxy(window=16_000, prefer="context")
+async def run(proxy, provider, prefer):
+    server = await proxy(window=16_000, prefer=prefer)
     await Agent("anthropic", one_prompt(), server.url).play()
     server.records = await journal(server)
     assert len(server.records) == len(provider.requests) == REQUESTS
@@ -58,6 +58,7 @@ def check_tints(cut):
     return kept
 
 
+@pytest.mark.parametrize("prefer", ["cost", "context"])
 async def test_tints_and_verdicts_agree_with_what_the_model_received(run, provider, command):
     rng, verdicts = random.Random(1), set()
     reliefs = [number for number, record in enumerate(run.records) if record.outcome == "relieved"]
@@ -72,10 +73,10 @@ async def test_tints_and_verdicts_agree_with_what_the_model_received(run, provid
             for tag in (f"tag{step}x0y", f"tag{step}x{rng.randrange(24)}y"):
                 (hit,) = (await ask(search.search, run.store, q=f"{tag} IS  here", request=record.id))["hits"]
                 assert (hit.verdict in ("seen", "whole")) == (tag in seen) or hit.verdict == "partly"
-                assert (hit.verdict == "later") == (step > number) or hit.verdict == "not-cut"
+                assert (hit.verdict == "later") == (step > number)
                 assert hit.title == f"Read src/file{step}.py"
                 verdicts.add(hit.verdict)
-    assert verdicts >= {"cut", "seen"}
+    assert verdicts >= {"cut", "whole", "later"}
 
     sent = json.loads((await command("explain", record.id, "--sent", "--json"))[1])["cuts"]
     printed = (await command("explain", record.id[:8], "--sent"))[1]
@@ -84,6 +85,7 @@ async def test_tints_and_verdicts_agree_with_what_the_model_received(run, provid
     assert (await command("explain", run.records[0].id, "--sent"))[1].startswith("Nothing was cut")
 
 
+@pytest.mark.parametrize("prefer", ["cost"])
 async def test_the_page_reaches_every_chapter_and_any_line(run, tmp_path):
     async with chromium(tmp_path / "profile") as page:
         await page.open(run.dashboard_url)
@@ -107,7 +109,7 @@ async def test_the_page_reaches_every_chapter_and_any_line(run, tmp_path):
         assert 0 < await page.value(shows) < await page.value("one('.original pre').clientHeight")
         await page.open(f"{run.origin}/_reefline/#request={run.records[30].id}&q=tag30x11y")
         await page.until(
-            "one('#edits .badge').textContent === 'Seen' || one('#edits .badge').textContent === 'Not cut yet'"
+            "one('#edits .badge').textContent === 'Seen'"
         )
 
         for words, selector, holding in ((id, ".original", id), (run.records[5].id[:8], "#readout", "Request 6 of")):
