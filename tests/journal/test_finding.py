@@ -69,7 +69,7 @@ async def test_tints_and_verdicts_agree_with_what_the_model_received(run, provid
             cut = await ask(detail.cut, run.store, request=record.id, id=entry.id)
             held = {tag for original in cut["originals"] for tag in TAG.findall(original["text"])}
             assert set(re.findall(r"(tag\d+x\d+y) is here", "\0".join(check_tints(cut)))) == held & seen
-        for step in rng.sample(range(1, reliefs[-1] - 20), 12):
+        for step in (2, *rng.sample(range(1, reliefs[-1] - 20), 12)):
             for tag in (f"tag{step}x0y", f"tag{step}x{rng.randrange(24)}y"):
                 (hit,) = (await ask(search.search, run.store, q=f"{tag} IS  here", request=record.id))["hits"]
                 assert (hit.verdict in ("seen", "whole")) == (tag in seen) or hit.verdict == "partly"

@@ -6,7 +6,7 @@ from typing import NamedTuple
 # Fenced text is matched whole, so that a heading inside a tool's output is not taken for the chapter's own.
 _PARTS = re.compile(
     r"^(?:## Step (?P<step>\d+)$"
-    r"|### (?P<output>Output of .*)\n(?P<fence>`{3,})\n(?P<body>(?s:.*?))\n(?P=fence)$"
+    r"|### (?P<fenced>Output of .*|User)\n(?P<fence>`{3,})\n(?P<body>(?s:.*?))\n(?P=fence)(?=\n\n[#\[]|\n\Z)"
     r"|### (?P<other>Call: .*|User|System|Assistant|Assistant's reasoning)$"
     r"|[^\s:]{1,80}:\n(?P<inner>`{3,})\n(?s:.*?)\n(?P=inner)$)",
     re.MULTILINE,
@@ -37,8 +37,8 @@ def sections_of(chapter: str) -> list[Section]:
         if unfinished:
             sections[-1] = sections[-1]._replace(end=max(found.start() - 2, sections[-1].start))
         step, unfinished = number or step, bool(found["other"])
-        if found["output"]:
-            sections.append(Section(step, found["output"], found.start(), *found.span("body")))
+        if found["fenced"]:
+            sections.append(Section(step, found["fenced"], found.start(), *found.span("body")))
         elif unfinished:
             sections.append(Section(step, found["other"], found.start(), found.end() + 1, len(chapter) - 1))
     return sections
