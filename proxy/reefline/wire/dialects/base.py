@@ -64,10 +64,6 @@ class Dialect(ABC):
 
     # The request's settings
 
-    @property
-    def seam(self) -> str:
-        return self.note_placement
-
     def server_history(self, body: Body) -> ServerHistory | None:
         return next((held for held in self.server_histories if value_at(body, held.field)), None)
 

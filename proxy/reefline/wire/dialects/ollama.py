@@ -9,9 +9,8 @@ from reefline.wire.dialects.base import Dialect, count_at
 from reefline.wire.dialects.slots import TEXT_BLOCK_BY_ROLE, Slot, as_text
 from reefline.wire.edits import Body, RequestEdits, value_at
 from reefline.wire.json_spans import Json
-from reefline_rules.conversation import Block, Kind, Role
+from reefline_rules.conversation import BY_ORDER, Block, Kind, Role
 
-BY_ORDER = "?"
 _IMAGE_TYPES = {"iVBO": "image/png", "/9j/": "image/jpeg", "R0lG": "image/gif", "UklG": "image/webp"}
 
 
