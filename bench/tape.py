@@ -1,61 +1,76 @@
-"""A tape's size, and the time to record and replay it, beside vcrpy's if that is installed (`pip install vcrpy`)."""
+"""A tape's size, and the time to record and replay it, beside vcrpy's if that is installed (`pip install vcrpy`).
+
+Both run inside this process, as they do in a test suite. Each time covers opening the tape, the whole conversation and
+closing the tape, but no imports. The CPU time is that of the client too.
+"""
 
 import http.client
 import importlib.util
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
-from bench.rig import Rig, Running, show
+from bench.rig import Rig, show
+from reefline import Proxy
 from reefline.testing.standin import Agent, coding_session
 
-TURNS = 300
-WINDOWS = {"Reefline": 1_000_000, "Reefline, with reliefs": 64_000}
+TURNS, REPLAYS = 300, 5
+WAYS = {
+    "Reefline": {"window": 1_000_000},
+    "Reefline, as text": {"window": 1_000_000, "tape_format": "text"},
+    "Reefline, with reliefs": {"window": 64_000},
+}
+Run = Callable[[Path, str, bool], None]
 
 
-def play(url: str, agent: Agent, bodies: Sequence[bytes]) -> float:
-    """The seconds that the whole conversation takes."""
-    began, connection = time.perf_counter(), http.client.HTTPConnection(url.removeprefix("http://"))
+def play(agent: Agent, bodies: Sequence[bytes], url: str) -> None:
+    connection = http.client.HTTPConnection(url.removeprefix("http://"))
     for body in bodies:
         connection.request("POST", agent.path, body, agent.headers)
         reply = connection.getresponse()
         assert reply.read() and reply.status == 200
-    return time.perf_counter() - began
+    connection.close()
 
 
-def with_vcrpy(path: Path, url: str, agent: Agent, bodies: Sequence[bytes]) -> list[object]:
+def with_reefline(conversation: Callable[[str], None], settings: dict, tape: Path, upstream: str, records: bool) -> None:
+    way = {"record": tape, **settings} if records else {"replay": tape}
+    with tempfile.TemporaryDirectory() as state, Proxy(upstream=upstream, state_dir=state, judge="off", **way) as proxy:
+        conversation(proxy.url)
+
+
+def with_vcrpy(conversation: Callable[[str], None], tape: Path, upstream: str, records: bool) -> None:
     """With its default matching, which is its fastest: it plays replies in order, and compares no bodies."""
     import vcr
 
-    seconds = []
-    for mode in ("all", "none"):
-        began = time.perf_counter()
-        with vcr.use_cassette(str(path), record_mode=mode):
-            play(url, agent, bodies)
-        seconds.append(time.perf_counter() - began)
-    return [path.stat().st_size // 1000, *seconds]
+    with vcr.use_cassette(str(tape), record_mode="all" if records else "none"):
+        conversation(upstream)
 
 
-def whole_run(proxy: Running, agent: Agent, bodies: Sequence[bytes]) -> float:
-    seconds = proxy.start_s + play(proxy.url, agent, bodies)
-    proxy.process.terminate()
-    proxy.process.wait()
-    return seconds
+def seconds(run: Run, tape: Path, upstream: str, records: bool) -> tuple[float, float]:
+    """By the clock, and of CPU."""
+    began, cpu = time.perf_counter(), time.process_time()
+    run(tape, upstream, records)
+    return time.perf_counter() - began, time.process_time() - cpu
 
 
 def main() -> None:
     agent = Agent("chat", coding_session(TURNS, seed=7), stream=False)
     bodies = [agent.body(turn) for turn in range(TURNS)]
-    rows: list[list[object]] = [["", "kB", "record, s", "replay, s"]]
+    conversation = partial(play, agent, bodies)
+    runs: dict[str, Run] = {name: partial(with_reefline, conversation, settings) for name, settings in WAYS.items()}
+    if importlib.util.find_spec("vcr"):
+        runs["vcrpy"] = partial(with_vcrpy, conversation)
+    rows: list[list[object]] = [["", "kB", "record, s", "replay, s", "replay, CPU s"]]
     with Rig() as rig, tempfile.TemporaryDirectory() as folder:
-        for name, window in WINDOWS.items():
-            tape = Path(folder, f"{window}.tape")
-            times = [whole_run(rig.reefline(window, way, str(tape)), agent, bodies) for way in ("--record", "--replay")]
-            rows.append([name, tape.stat().st_size // 1000, *times])
-        if importlib.util.find_spec("vcr"):
-            rows.append(["vcrpy", *with_vcrpy(Path(folder, "cassette.yaml"), rig.direct.url, agent, bodies)])
-    show(f"{TURNS} turns, the last of {len(bodies[-1]) // 1000} kB; Reefline's times include its start", rows)
+        for number, (name, run) in enumerate(runs.items()):
+            tape, upstream = Path(folder, f"{number}.tape"), rig.direct.url
+            run(tape.with_suffix(".first"), upstream, True)  # this one pays for the imports
+            recording, _ = seconds(run, tape, upstream, True)
+            replays = [seconds(run, tape, upstream, False) for _ in range(REPLAYS)]
+            rows.append([name, tape.stat().st_size // 1000, recording, *map(min, zip(*replays, strict=True))])
+    show(f"{TURNS} turns, the last of {len(bodies[-1]) // 1000} kB; the best of {REPLAYS} replays", rows)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 import itertools
 
 import pytest
+from aiohttp import web
 
 from reefline.server.app import serving
 from reefline.settings.model import Settings
@@ -32,3 +33,28 @@ def replaying(provider, tape, tmp_path):
         return serving(Settings(**options | quiet | settings), quiet=True)
 
     return start
+
+
+@pytest.fixture
+def send(http):
+    """Sends a path and a body, and gives the status and the reply's bytes."""
+
+    async def send(server, request):
+        async with http.post(server.url + request[0], json=request[1]) as reply:
+            return reply.status, await reply.read()
+
+    return send
+
+
+@pytest.fixture
+def answering(provider):
+    """Has the provider give this reply to everything."""
+
+    def answer(body=b"{}", content_type="application/json"):
+        async def hook(got, request):
+            return web.Response(body=body, content_type=content_type)
+
+        provider.hook = hook
+
+    answer()
+    return answer

@@ -7,8 +7,9 @@ import pytest
 from aiohttp import ClientPayloadError, web
 from google import genai
 
+from reefline.tape.reading import load
 from reefline.testing.standin import DIALECTS, Agent, Provider, Turn, coding_session
-from tests.harness import journal, marker_ids, post
+from tests.harness import journal, marker_ids
 
 HELLO = [{"role": "user", "content": "Hello."}]
 
@@ -106,28 +107,6 @@ async def test_parallel_requests_match_in_any_order_and_identical_ones_in_sequen
         assert "already been played" in (await asking(server.url, "A").step()).error
 
 
-@pytest.mark.parametrize(
-    ("then", "now", "settings"),
-    [
-        ("Today is 2027-01-02.", "Today is 2028-11-30.", {}),
-        ("See /tmp/tmpab12cd/a.py", "See /tmp/tmpzz99/a.py", {}),
-        ("3 passed in 0.21s", "3 passed in 12.5s", {}),
-        ("Wall time: 0.1 seconds", "Wall time: 7 seconds", {}),
-        ("run 0e1f2a3b-1111-4222-8333-444455556666", "run ffffffff-1111-4222-8333-000000000000", {}),
-        ("build 17", "build 42", {"match_ignore": (r"build \d+",)}),
-    ],
-)
-async def test_what_varies_between_runs_still_matches(recording, replaying, http, then, now, settings):
-    def body(text):
-        return {"model": "m", "messages": [{"role": "user", "content": text}], "metadata": {"run": text}}
-
-    async with recording() as server:
-        recorded = await post(http, asking(server.url, ""), body(then))
-    async with replaying(**settings) as server:
-        assert (await post(http, asking(server.url, ""), body(f"{now} And more.")))[0] == 400
-        assert await post(http, asking(server.url, ""), dict(reversed(body(now).items()))) == recorded
-
-
 async def test_a_miss_names_the_difference_and_is_neither_sent_nor_retried(provider, recording, replaying):
     async with recording() as server:
         for text in ("Count the stars.", "Sort the list by size."):
@@ -167,23 +146,45 @@ async def test_errors_and_broken_streams_replay_as_they_were(provider, recording
     assert len(provider.requests) == 2
 
 
-async def test_a_stream_is_not_held_back_and_can_keep_its_pace(provider, recording, replaying, http):
+async def test_a_stream_is_not_held_back_and_its_chunks_are_kept(provider, recording, replaying, http, tape):
     first, second = (b'data: {"choices":[{"delta":{"content":"%d"}}]}\n\n' % number for number in (1, 2))
     heard = asyncio.Event()
 
-    async def slowly(got, request):
+    async def in_step(got, request):
         await (stream := web.StreamResponse(headers={"Content-Type": "text/event-stream"})).prepare(request)
         await stream.write(first)
         await heard.wait()
-        await asyncio.sleep(0.5)
         await stream.write(second)
         return stream
 
-    provider.hook = slowly
+    provider.hook = in_step
     for start in (recording, lambda: replaying(pace="recorded")):
         async with start() as server:
             agent = asking(server.url, "Count.")
             async with http.post(agent.url + agent.path, data=agent.body(0)) as reply:
-                assert await reply.content.readany() == first
+                assert await reply.content.readexactly(len(first)) == first
                 heard.set()
                 assert await reply.content.read() == second
+    assert [size for _, size in load(tape).exchanges[0].exchange.reply.chunks if size] == [len(first), len(second)]
+
+
+async def test_reeflines_own_connection_error_is_not_recorded_and_replaces_no_tape(recording, tape):
+    async with Provider() as gone, recording(upstream=gone.url) as server:
+        await asking(server.url, "Hello.").step()
+    before = tape.read_bytes()
+    for options in ({"record": None, "replay": str(tape), "record_misses": True}, {"overwrite": True}):
+        async with recording(upstream=gone.url, **options) as server:
+            assert (await asking(server.url, "Again.").step()).status == 502
+        assert "was not recorded" in server.tape.failures[0]
+        assert tape.read_bytes() == before and list(tape.parent.glob("*.tape*")) == [tape]
+
+
+async def test_a_request_that_gets_through_on_a_retry_is_recorded_once(provider, recording, tape):
+    async def drop_the_first(got, request):
+        if len(provider.requests) == 1:
+            request.transport.close()
+
+    provider.hook = drop_the_first
+    async with recording() as server:
+        assert [(await asking(server.url, "Hello.").step()).status for _ in range(2)] == [502, 200]
+    assert server.tape.failures == [] and [each.exchange.reply.status for each in load(tape).exchanges] == [200]

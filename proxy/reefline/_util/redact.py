@@ -5,6 +5,7 @@ Time is linear: a repeat is either bounded, or consumes what it scans, or can st
 """
 
 import re
+from collections.abc import Iterator
 from functools import cache
 
 MASK = "[redacted]"
@@ -64,16 +65,62 @@ _RULES = {
 
 def redact(text: str) -> str:
     """Replace whatever looks like a key, token or password. It errs towards taking too much."""
-    for pattern in _patterns():
+    for pattern in _patterns().values():
         text = pattern.sub(_masked, text)
     return text
 
 
 @cache
-def _patterns() -> list[re.Pattern[str]]:
-    return [re.compile(rule, re.ASCII) for rule in _RULES.values()]
+def _patterns() -> dict[str, re.Pattern[str]]:
+    return {name: re.compile(rule, re.ASCII) for name, rule in _RULES.items()}
 
 
 def _masked(found: re.Match[str]) -> str:
     start, end = found.span(found.lastindex or 0)
     return found.string[found.start() : start] + MASK + found.string[end : found.end()]
+
+
+# `redact` suits text that is only read. What follows is for text that is used again, where a mask in the wrong place
+# would change what a program does.
+
+_WORDS_ONLY = re.compile(r"[A-Za-z]{1,12}(?:[-_.][A-Za-z]{1,12}){2,}\W*")
+_KEY_BODY = re.compile(r"[A-Za-z0-9+/]{32}")
+_STANDS_FOR_ONE = re.compile(r"[$<{%*~]|\.{0,2}/[\w.-]+/|\[redacted|(?i:true|false|none|null|disabled|enabled)$")
+_NAME_IN_CODE = re.compile(r"[A-Za-z_]\w*(?:\.[A-Za-z_]\w*)+|[A-Za-z]+\d*(?:_[A-Za-z]+\d*)+|.*[\s(\[].*")
+_VARIABLE = re.compile(
+    r"""(?:PASS(?:WORD|WD|PHRASE)?|_PWD?|SECRET|TOKEN|(?:API|ACCESS|PRIVATE|SECRET|MASTER)_?KEY)[A-Z0-9_]*=\\*["']?$"""
+)
+_NEEDS_NO_CHECK = ("password in a URL", "webhook", "user and password flag")
+_BY_CONTEXT = (*_NEEDS_NO_CHECK, "authorization header", "bearer token", "cookie header", "flag", "named value")
+
+
+def find_keys(text: str) -> Iterator[tuple[int, int]]:
+    """Where text holds what is a key by its very shape, such as an issuer's prefix."""
+    for start, end in _spans("private key", text):
+        if _KEY_BODY.search(text, start, end):
+            yield start, end
+    for start, end in _spans("known shape", text):
+        if not _WORDS_ONLY.fullmatch(text, start, end):
+            yield start, start + len(text[start:end].rstrip("."))
+
+
+def find_secrets(text: str) -> Iterator[tuple[int, int]]:
+    """Also the secret variables of a `.env` file, and generated values under a secret's name. Spans may overlap."""
+    yield from find_keys(text)
+    for rule in _BY_CONTEXT:
+        for start, end in _spans(rule, text):
+            if _STANDS_FOR_ONE.match(value := text[start:end]):
+                continue
+            if rule in _NEEDS_NO_CHECK or (len(value) >= 6 and _VARIABLE.search(text, max(0, start - 40), start)):
+                yield start, end
+            elif _is_generated(value := value.partition("&")[0].rstrip(".,;)]}")) or rule == "cookie header":
+                yield start, start + len(value)
+
+
+def _is_generated(value: str) -> bool:
+    mixed = re.search(r"\d", value) and re.search("[A-Za-z]", value)
+    return len(value) >= 10 and bool(mixed) and not (len(value) < 40 and _NAME_IN_CODE.fullmatch(value))
+
+
+def _spans(rule: str, text: str) -> Iterator[tuple[int, int]]:
+    return (found.span(found.lastindex or 0) for found in _patterns()[rule].finditer(text))

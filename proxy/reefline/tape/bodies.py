@@ -10,6 +10,10 @@ from reefline.wire.dialects import DIALECTS
 from reefline.wire.json_spans import OverLimit, Unreadable, check_size, elements, members
 
 HISTORY_FIELDS = tuple(dict.fromkeys(dialect.history_field for dialect in DIALECTS.values()))
+# Below these the names are a tool's own, and mean nothing to a provider.
+DATA_FIELDS = frozenset(
+    ("input", "args", "arguments", "response", "json", "parameters", "input_schema", "schema", "parametersJsonSchema")
+)
 NOT_JSON = (Unreadable, OverLimit, RecursionError)
 _MOST_INFLATED = 1 << 30
 

@@ -84,7 +84,7 @@ class TapeFile:
 
 def is_tape(opening: bytes) -> bool:
     """Whether a file that begins like this is meant to be a tape."""
-    return opening.startswith((zstandard.FRAME_HEADER, _OPENING))
+    return opening.removeprefix(b"\xef\xbb\xbf").startswith((zstandard.FRAME_HEADER, _OPENING))
 
 
 def read(path: Path) -> tuple[bytes, bool]:
@@ -99,10 +99,32 @@ def read(path: Path) -> tuple[bytes, bool]:
     if not text.strip():
         raise TapeError(f"{path} is damaged: it breaks off before its first line" if cut else f"{path} is empty")
     _check_header(path, text.partition(b"\n")[0])
+    if is_text(text):
+        return text, cut
     whole, _, rest = text.rpartition(b"\n")
     if cut or not _is_json(rest or b"0"):
         return whole + b"\n", True
     return text + b"\n" if rest else text, False
+
+
+def is_text(tape: bytes) -> bool:
+    """Whether what `read` gave has the text layout, and is not JSON lines."""
+    return bool(msgspec.json.decode(tape.partition(b"\n")[0]).get("layout") == "text")
+
+
+def put(path: Path, data: bytes) -> None:
+    """Write beside the file, and then take its place in one step. Raises `OSError`."""
+    path = path.resolve()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    handle, name = tempfile.mkstemp(prefix=f".{path.name}.", dir=path.parent)
+    try:
+        with open(handle, "wb") as beside:
+            beside.write(data)
+            beside.flush()
+            os.fsync(handle)
+        os.replace(name, path)
+    finally:
+        Path(name).unlink(missing_ok=True)
 
 
 def _decompress(path: Path, data: bytes) -> tuple[bytes, bool]:

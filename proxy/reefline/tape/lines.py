@@ -1,14 +1,15 @@
 """The JSON lines of a tape, as docs/tapes.md describes them. Add fields with defaults, and rename none."""
 
+from collections.abc import Callable
 from typing import Any, Literal
 
 from msgspec import Struct
 
 from reefline.formats.record import Usage
 from reefline.settings.model import Policy, Preference
-from reefline.tape.bodies import readable
+from reefline.tape.bodies import Parts, readable
 
-TAPE_VERSION = 1
+TAPE_VERSION = 2
 MAGIC = "reefline-tape"
 NO_LINK = -1
 
@@ -68,9 +69,11 @@ class Reply(Struct, omit_defaults=True):
     """Milliseconds since the request arrived, and bytes."""
     ending: Ending = "complete"
 
+    def header(self, lower_name: str) -> str:
+        return next((value for name, value in self.headers if name.lower() == lower_name), "")
+
     def readable(self) -> bytes:
-        encoding = next((value for name, value in self.headers if name.lower() == "content-encoding"), "")
-        return readable(unpack(self.body), encoding)
+        return readable(unpack(self.body), self.header("content-encoding"))
 
 
 class Attempt(Struct, omit_defaults=True):
@@ -88,6 +91,7 @@ class Line(Struct, tag_field="type", omit_defaults=True):
 
 class Header(Line, tag=MAGIC):
     version: int
+    layout: Literal["json", "text"] = "json"
 
 
 class Recording(Line, tag="recording"):
@@ -99,6 +103,10 @@ class Recording(Line, tag="recording"):
     explicit: list[str] = []
     match_ignore: tuple[str, ...] = ()
     match_ignore_fields: tuple[str, ...] = ()
+    test: str = ""
+    """On a tape that several tests share, the one that this belongs to."""
+    temp_folders: tuple[str, ...] = ()
+    """Temporary folders of the run that cannot be told by their names."""
 
 
 class Pieces(Line, tag="pieces"):
@@ -122,7 +130,7 @@ class Inherited(Line, tag="inherited"):
 
     id: str
     claims: list[tuple[str, int, str, int]] = []
-    """Family, depth, key in hex, generation."""
+    """Family, depth, key in hex, revision."""
     plan: Data = ""
     originals: list[tuple[str, str, Data, Data]] = []
     """Id, kind, title, text."""
@@ -145,7 +153,7 @@ class Exchange(Line, tag="exchange", kw_only=True):
     """What the client got. None if it left first."""
     unit: str = "bytes"
     seen: dict[str, list[Any]] = {}
-    """What the pipeline's witness was shown."""
+    """What the pipeline's decisions depended on, by the names that it gave to its `ReplayHook`."""
 
 
 class Figures(Line, tag="figures"):
@@ -162,3 +170,37 @@ class Figures(Line, tag="figures"):
 
 
 Entry = Recording | Pieces | Links | Counts | Inherited | Exchange | Figures
+
+
+class BodyTable:
+    """Turns bodies into pieces and links, so that what is resent is stored once, in the form that `stored` gives."""
+
+    def __init__(self, stored: Callable[[bytes], bytes] = bytes) -> None:
+        self._stored = stored
+        self._pieces: dict[bytes, int] = {}
+        self._links: dict[tuple[int, int], int] = {}
+        self._new: list[Entry] = []
+
+    def add(self, parts: Parts) -> Body:
+        before, messages, after = map(self._number, parts)
+        return Body(before, self._link(messages), after)
+
+    def drain(self) -> list[Entry]:
+        """The lines that the bodies since the last call refer to."""
+        new, self._new = self._new, []
+        return new
+
+    def _number(self, pieces: list[bytes]) -> list[int]:
+        known = self._pieces
+        if fresh := list(dict.fromkeys(piece for piece in pieces if piece not in known)):
+            known.update({piece: number for number, piece in enumerate(fresh, len(known))})
+            self._new.append(Pieces([pack(self._stored(piece)) for piece in fresh]))
+        return [known[piece] for piece in pieces]
+
+    def _link(self, pieces: list[int]) -> int:
+        link, known = NO_LINK, len(self._links)
+        for position, piece in enumerate(pieces):
+            after, link = link, self._links.setdefault((link, piece), len(self._links))
+            if link == known:  # the first new link; those that follow it are new too
+                self._new.append(Links(after, pieces[position:]))
+        return link

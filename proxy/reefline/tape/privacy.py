@@ -1,19 +1,22 @@
-"""Keeps credentials, and the text that the user's patterns name, off a tape."""
+"""Keeps credentials, recognisable secrets, and the text that the user's patterns name, off a tape."""
 
 import json
 import re
-from bisect import bisect_right
-from collections import defaultdict
-from collections.abc import Iterable, Mapping
-from itertools import accumulate
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from urllib.parse import unquote
 
-from reefline.tape.lines import Headers
+from reefline._util.redact import MASK, find_keys, find_secrets
+from reefline.tape import replies
+from reefline.tape.edits import Edit, spliced, whole_value
+from reefline.tape.lines import Headers, Reply
 from reefline.transport.types import Request
 
 # A tape cannot hold the patterns, since one may spell out its secret. So in matching a mask stands for any text of
-# its kind: one word, or anything.
-WORD_MASK, TEXT_MASK = "[redacted]", "[redacted-text]"
+# its kind: one word, or anything. A recognised secret's mask has a number, by which a replay gives it back in replies.
+WORD_MASK, TEXT_MASK = MASK, "[redacted-text]"
+ANY_MASK = re.compile(r"(\[redacted(?:-text)?\](?:#\d+)?)")
+
+_Finder = Callable[[str], Iterable[tuple[int, int]]]
 
 _CREDENTIAL_NAME = re.compile(
     r"(?i)^(?!.*ratelimit|idempotency-key|www-authenticate|access-control-)"
@@ -32,10 +35,10 @@ _PARAMETER = re.compile(r"(?<=[?&])([^=&#\s]*)=([^&#\s>]*)")
 _USERINFO = re.compile(r"(?<=://)[^/@\s]+(?=@)")
 _STRING = re.compile(r'"(?:[^"\\\n]++|\\.)*+"')
 _JSON_OR_EVENTS = re.compile(r'\s*+(?:[\[\]{,":]|(?:data|event|id|retry):)')
-# The fields in which a stream delivers a text a few characters at a time.
-_FRAGMENT = re.compile(
-    rf'"(text|content|delta|thinking|partial_json|arguments|reasoning|reasoning_content|refusal)":\s*({_STRING.pattern})'
-)
+_ENCODED = re.compile(r"(?:data:[\w/+.-]+;base64,)?[\w+/=-]{4000,}+")  # a medium, which may hold anything by chance
+_NO_ORDINARY_WORD = re.compile(r"(?=.*[A-Za-z])(?=.*[^A-Za-z_.-]).{6,}|.{16,}")
+_PLACEHOLDER = re.compile(r"(?i)example|your|xxxx")
+_LINE_OF_A_KEY = re.compile(r"[A-Za-z0-9+/=]{32,}")
 
 
 def is_credential(name: str) -> bool:
@@ -43,10 +46,21 @@ def is_credential(name: str) -> bool:
 
 
 class Scrubber:
-    def __init__(self, patterns: Iterable[str], secrets: Iterable[str] = ()) -> None:
-        self._patterns = [re.compile(pattern) for pattern in patterns]
-        self._secrets: frozenset[str] = frozenset()
-        self._learn(secrets)
+    """With `recognise`, it also masks what is recognisably a secret, and from then on looks for that everywhere."""
+
+    def __init__(self, patterns: Iterable[str], credentials: Iterable[str] = (), recognise: bool = False) -> None:
+        self._patterns, self._recognise = [re.compile(pattern) for pattern in patterns], recognise
+        self._credentials: set[str] = set()
+        self._key_lines: set[str] = set()
+        self._numbered: dict[str, str] = {}
+        self._sought: list[str] = []
+        self._masked: set[str] = set()
+        self._learn(credentials)
+
+    @property
+    def count(self) -> int:
+        """How many different secrets it has masked."""
+        return len(self._masked - self._key_lines)
 
     def learn(self, request: Request) -> None:
         """Look for this request's credentials in all text from now on: providers and tools both echo them."""
@@ -68,50 +82,67 @@ class Scrubber:
             if not name.lower().startswith("set-cookie")
         ]
 
-    def text(self, text: str) -> str:
-        return self._fragments([text])[0]
+    def text(self, text: str, find: _Finder | None = None) -> str:
+        """Masks only the secrets that are known by now, and those that `find` finds."""
+        return spliced(text, self._edits(text, find))
 
-    def body(self, data: bytes) -> bytes:
-        """A body or a piece of one. In JSON only strings change, so it stays JSON."""
-        if not self._patterns and not any(secret.encode() in data for secret in self._secrets):
-            return data
+    def body(self, data: bytes, find: _Finder | None = find_secrets) -> bytes:
+        """A request's body or a piece of one. In JSON only strings change, so it stays JSON."""
         text = data.decode(errors="surrogateescape")
-        if _JSON_OR_EVENTS.match(text):
-            text = _STRING.sub(lambda found: _respelled(found[0], self.text(_value(found[0]))), text)
-        else:
-            text = self.text(text)
+        text = spliced(text, self._in_strings(text, find)) if _JSON_OR_EVENTS.match(text) else self.text(text, find)
         return text.encode(errors="surrogateescape")
 
-    def reply(self, data: bytes) -> bytes:
-        """Also finds a secret that a stream spreads over several events."""
-        text = data.decode(errors="surrogateescape")
-        fields: defaultdict[str, list[re.Match[str]]] = defaultdict(list)
-        for found in _FRAGMENT.finditer(text) if self._patterns or self._secrets else ():
-            fields[found[1]].append(found)
+    def reply(self, reply: Reply) -> Reply:
+        """A model writes code that only looks like a secret, so here a new one counts only if it has a key's shape."""
+        reply = replies.edited(reply, lambda text, _: self._edits(text, _keys_that_could_be_real))
+        if not replies.is_binary(reply):  # names of fields, and a stream's comments, are no texts of the reply
+            reply = replies.with_body(reply, self.body(reply.readable(), None))
+        return reply
+
+    def _learn(self, credentials: Iterable[str]) -> None:
+        self._credentials |= {each for each in credentials if len(each) >= _SHORTEST_SOUGHT and each.isascii()}
+
+    def _in_strings(self, text: str, find: _Finder | None) -> Iterator[Edit]:
+        """A field's name may be all that shows its value to be a secret."""
+        previous, position = "", 0
+        for found in _STRING.finditer(text):
+            value, is_named = _value(found[0]), text[position : found.start()].strip() == ":"
+            edits = self._edits(value, find, f'{previous}: "' if is_named else "")
+            yield from [(*found.span(), json.dumps(spliced(value, edits)))] if edits else ()
+            previous, position = value, found.end()
+
+    def _edits(self, text: str, find: _Finder | None, lead: str = "") -> list[Edit]:
+        literal = [re.compile(re.escape(each)) for each in (*self._credentials, *self._key_lines) if each in text]
+        spans = [found.span() for pattern in literal + self._patterns for found in pattern.finditer(text) if found[0]]
+        unnumbered = set(spans)
+        if find and self._recognise and len(text) >= 6 and not _ENCODED.fullmatch(text):
+            found_spans = [(start - len(lead), end - len(lead)) for start, end in find(lead + text)]
+            for start, end in _merged(span for span in found_spans if 0 <= span[0] < span[1]):
+                spans.append((start, end))
+                self._note(text[start:end])
+        sought = (whole_value(secret) for secret in self._sought if secret in text)
+        spans += [found.span() for pattern in sought for found in re.finditer(pattern, text)]
         edits = []
-        for series in fields.values():
-            scrubbed = self._fragments([_value(found[2]) for found in series])
-            edits += [(*found.span(2), _respelled(found[2], new)) for found, new in zip(series, scrubbed, strict=True)]
-        return self.body(_spliced(text, sorted(edits)).encode(errors="surrogateescape"))
+        for start, end in _merged(spans):
+            self._masked.add(secret := text[start:end])
+            edits.append((start, end, ((start, end) not in unnumbered and self._numbered.get(secret)) or _mask(secret)))
+        return edits
 
-    def _learn(self, secrets: Iterable[str]) -> None:
-        self._secrets |= {secret for secret in secrets if len(secret) >= _SHORTEST_SOUGHT and secret.isascii()}
+    def _note(self, secret: str) -> None:
+        if secret not in self._numbered:
+            self._numbered[secret] = f"{_mask(secret)}#{len(self._numbered) + 1}"
+            if _mask(secret) == TEXT_MASK:  # an excerpt of a private key lacks the line by which it is known
+                self._key_lines.update(_LINE_OF_A_KEY.findall(secret))
+            elif _NO_ORDINARY_WORD.fullmatch(secret):
+                self._sought.append(secret)
 
-    def _fragments(self, fragments: list[str]) -> list[str]:
-        """Scrub the text that these make up. A mask goes into the fragment in which its secret began."""
-        whole = "".join(fragments)
-        patterns = [*self._patterns, *(re.compile(re.escape(secret)) for secret in self._secrets if secret in whole)]
-        spans = _merged(found.span() for pattern in patterns for found in pattern.finditer(whole) if found[0])
-        if not spans:
-            return fragments
-        starts = [0, *accumulate(map(len, fragments))]
-        edits: defaultdict[int, list[tuple[int, int, str]]] = defaultdict(list)
-        for start, end in spans:
-            mask = TEXT_MASK if re.search(r"\s", whole[start:end]) else WORD_MASK
-            first = bisect_right(starts, start) - 1
-            for n in range(first, bisect_right(starts, end - 1)):
-                edits[n].append((max(start - starts[n], 0), end - starts[n], mask if n == first else ""))
-        return [_spliced(fragment, edits[n]) for n, fragment in enumerate(fragments)]
+
+def _keys_that_could_be_real(text: str) -> Iterator[tuple[int, int]]:
+    return ((start, end) for start, end in find_keys(text) if not _PLACEHOLDER.search(text, start, end))
+
+
+def _mask(secret: str) -> str:
+    return TEXT_MASK if re.search(r"\s", secret) else WORD_MASK
 
 
 def _in_request(name: str, value: str) -> str:
@@ -131,10 +162,6 @@ def _value(spelled: str) -> str:
         return spelled[1:-1]
 
 
-def _respelled(spelled: str, value: str) -> str:
-    return spelled if value == _value(spelled) else json.dumps(value)
-
-
 def _merged(spans: Iterable[tuple[int, int]]) -> list[tuple[int, int]]:
     merged: list[tuple[int, int]] = []
     for start, end in sorted(spans):
@@ -143,11 +170,3 @@ def _merged(spans: Iterable[tuple[int, int]]) -> list[tuple[int, int]]:
             end = max(end, before)
         merged.append((start, end))
     return merged
-
-
-def _spliced(text: str, edits: list[tuple[int, int, str]]) -> str:
-    pieces, position = [], 0
-    for start, end, replacement in edits:
-        pieces += [text[position:start], replacement]
-        position = end
-    return "".join([*pieces, text[position:]])

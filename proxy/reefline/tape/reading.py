@@ -1,15 +1,20 @@
 """A tape in memory."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 from multidict import CIMultiDict
 
 from reefline.tape import file, lines
 from reefline.tape.bodies import Parts
 from reefline.tape.file import TapeError
 from reefline.tape.lines import NO_LINK, Body, unpack
+from reefline.tape.text.parse import Parser
+from reefline.tape.text.render import Section, render
 from reefline.transport.routes import Route
 from reefline.transport.types import Request
 
@@ -25,6 +30,8 @@ class Run:
     links: list[tuple[int, bytes]] = field(default_factory=list)
     sizes: dict[int, int] = field(default_factory=lambda: {NO_LINK: 0})
     """The bytes up to and including each link."""
+    depths: dict[int, int] = field(default_factory=lambda: {NO_LINK: 0})
+    entries: list[lines.Entry] = field(default_factory=list)
     counts: dict[int, int] = field(default_factory=dict)
     inherited: list[lines.Inherited] = field(default_factory=list)
     exchanges: dict[int, lines.Exchange] = field(default_factory=dict)
@@ -43,10 +50,15 @@ class Run:
         return parts
 
     def size(self, body: Body) -> int:
-        return len(self.envelope(body).join()) + self.sizes[body.messages]
+        return sum(len(self.pieces[n]) for n in (*body.before, *body.after)) + self.sizes[body.messages]
+
+    def depth(self, body: Body) -> int:
+        """The number of its messages."""
+        return self.depths[body.messages]
 
     def take(self, entry: lines.Entry) -> None:
         """Raises `LookupError` if the line refers to something that has not come before it."""
+        self.entries.append(entry)
         match entry:
             case lines.Pieces():
                 self.pieces += map(unpack, entry.texts)
@@ -54,6 +66,7 @@ class Run:
                 link = entry.after
                 for piece in entry.pieces:
                     self.sizes[len(self.links)] = self.sizes[link] + len(self.pieces[piece])
+                    self.depths[len(self.links)] = self.depths[link] + 1
                     self.links.append((link, self.pieces[piece]))
                     link = len(self.links) - 1
             case lines.Counts():
@@ -102,21 +115,51 @@ class Tape:
     exchanges: list[Recorded]
     cut: bool
     """Whether the file breaks off, as when its recording was killed in the middle of a write."""
+    is_text: bool = False
+
+    def json_lines(self) -> bytes:
+        """All of it, in the layout that can be added to."""
+        return file.HEADER + file.encode([entry for run in self.runs for entry in (run.recording, *run.entries)])
+
+    def as_text(self, exchanges: Sequence[Recorded], timed: bool, **labels: Any) -> bytes:
+        """These exchanges in the text layout, without its first line. `labels` are set on each recording.
+
+        Runs with equal settings become one, in the order given, unless they made plans, which hold within a run.
+        """
+        groups: dict[object, list[Recorded]] = {}
+        planned = {each.run for each in exchanges if each.edited}
+        for each in exchanges:
+            alike = msgspec.json.encode(replace(each.run.recording, reefline="", time=0, **labels))
+            groups.setdefault(each.run if each.run in planned else alike, []).append(each)
+        sections = []
+        for group in groups.values() or [[]] * bool(self.runs):
+            runs = list(dict.fromkeys(each.run for each in group)) or self.runs[-1:]
+            counts = {key: count for run in runs for key, count in run.counts.items()}
+            held = [(each.exchange, each.figures, each.run.parts) for each in group]
+            sections.append(Section(replace(runs[-1].recording, **labels), counts, runs[-1].inherited, held))
+        return b"".join(render(section, timed) for section in sections)
 
 
-def load(path: Path) -> Tape:
+def load(path: Path, wanted: Callable[[lines.Recording], bool] = lambda _: True) -> Tape:
     """Raises `TapeError`, which says whether the file is missing, empty, foreign, damaged or newer."""
-    text, cut = file.read(path)
-    runs: list[Run] = []
+    return loads(path, *file.read(path), wanted)
+
+
+def loads(
+    path: Path, text: bytes, cut: bool = False, wanted: Callable[[lines.Recording], bool] = lambda _: True
+) -> Tape:
+    parser, runs = Parser(wanted) if file.is_text(text) else None, list[Run]()
     for number, line in enumerate(text.splitlines()[1:], 2):
         try:
-            entry = _DECODER.decode(line) if line.strip() else None
-            if isinstance(entry, lines.Recording):
-                runs.append(Run(entry))
-            elif entry:
-                runs[-1].take(entry)
+            for entry in parser.take(line) if parser else [_DECODER.decode(line)] if line.strip() else ():
+                if isinstance(entry, lines.Recording):
+                    runs.append(Run(entry))
+                else:
+                    runs[-1].take(entry)
         except (ValueError, LookupError, RecursionError) as error:
             cause = "it refers to something that the tape lacks" if isinstance(error, LookupError) else error
             raise TapeError(f"{path} is damaged at line {number}: {cause}") from error
+    runs = [run for run in runs if wanted(run.recording)]
     ordered = [(run, run.exchanges[n], run.figures.get(n)) for run in runs for n in sorted(run.exchanges)]
-    return Tape(path, runs, [Recorded(number, *each) for number, each in enumerate(ordered, 1)], cut)
+    exchanges = [Recorded(number, *each) for number, each in enumerate(ordered, 1)]
+    return Tape(path, runs, exchanges, cut or bool(parser and parser.unfinished), bool(parser))

@@ -31,7 +31,7 @@ def first_difference(old: Any, new: Any, where: str = "") -> Difference | None:
     else:
         agreeing = len(commonprefix([old, new])) if type(old) is type(new) is str else 0  # noqa: RUF071
         start = max(0, agreeing - _BEFORE)
-        return Difference(where or "the body", _shown(old, start), _shown(new, start), agreeing)
+        return Difference(where or "the body", shown(old, start), shown(new, start), agreeing)
     return next((found for child in children if (found := first_difference(*child))), None)
 
 
@@ -55,7 +55,7 @@ def _at(items: list[Any], index: int) -> Any:
     return items[index] if index < len(items) else ABSENT
 
 
-def _shown(value: Any, start: int) -> str:
+def shown(value: Any, start: int = 0) -> str:
     if value is ABSENT:
         return "nothing"
     text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from reefline.errors import error_location
 from reefline.formats.record import Record
@@ -57,18 +57,27 @@ class Recorder:
         self, settings: Settings, store: Store, begin: Callable[[], TapeFile], fail: Callable[[str], None]
     ) -> None:
         self.settings, self._fail = settings, fail
-        self.scrubber = Scrubber(settings.redact, [settings.access_token or "", *settings.callers.values()])
+        tokens = [settings.access_token or "", *settings.callers.values()]
+        self.scrubber = Scrubber(settings.redact, tokens, settings.mask_secrets)
         self.writer = Writer(begin, self.scrubber, settings.max_body_mb << 20)
         self.store, self.tokenizers = Watched(store, self._inherit), Counting()
         self.written = 0
+        self.unreached: dict[int, str] = {}
+        """Why requests got no reply from the upstream, by their hashes. One that is answered on a retry goes again."""
+        self.salt = ""
+        """If set, markers' ids are made from this, and come out the same in every recording."""
         self._numbers = itertools.count()
         self._thread = ThreadPoolExecutor(1, "tape")
         self._stopped = False
 
-    async def handle(self, pipeline: Pipeline, request: Request, send: Send, client: Client) -> None:
-        if self.settings.redact and (offer := request.headers.get("Accept-Encoding")):
+    def next_number(self) -> int:
+        return next(self._numbers)
+
+    async def handle(self, pipeline: Pipeline, number: int, request: Request, send: Send, client: Client) -> None:
+        masks = self.settings.redact or self.settings.mask_secrets
+        if masks and "br" in (offer := request.headers.get("Accept-Encoding", "")).replace("*", "br"):
             request.headers["Accept-Encoding"] = readable_offer(offer)
-        take = _ExchangeRecorder(self, next(self._numbers), request, send, client)
+        take = _ExchangeRecorder(self, number, request, send, client)
         try:
             await pipeline.handle(request, take.send, take, take)
         finally:
@@ -118,7 +127,7 @@ class _Sent:
 
 
 class _ExchangeRecorder(ReplayHook):
-    """One exchange. It stands in for the client, and is the witness."""
+    """One exchange. It stands in for the client, and is the pipeline's hook."""
 
     def __init__(self, recorder: Recorder, number: int, request: Request, send: Send, client: Client) -> None:
         self._recorder, self._request, self._send, self._client = recorder, request, send, client
@@ -142,6 +151,8 @@ class _ExchangeRecorder(ReplayHook):
         )
 
     def record_or_replay(self, name: str, value: T, kind: Any = None) -> T:
+        if name == "salt" and self._recorder.salt:
+            value = cast(T, self._recorder.salt)
         if name == "scale":
             self._exchange.unit = self._recorder.tokenizers.tokenizer.unit
         if name != "time":  # a replay is journalled when it happens
@@ -152,7 +163,8 @@ class _ExchangeRecorder(ReplayHook):
         names = ("model", "outcome", "reason", "tokens_in", "tokens_out", "usage")
         figures = lines.Figures(self._exchange.number, **{name: getattr(record, name) for name in names})
         figures.seen = self._seen
-        self._recorder.later(partial(self._recorder.write, figures))
+        if not (self._sent and self._sent[-1].kept.error):
+            self._recorder.later(partial(self._recorder.write, figures))
 
     async def send(self, request: Request) -> Reply:
         self._sent.append(sent := _Sent(lines.Attempt([], lines.Body())))
@@ -200,10 +212,16 @@ class _ExchangeRecorder(ReplayHook):
         attempt.headers, attempt.body = received if request is self._request else self._recorder.writer.request(request)
 
     def _write(self, news: list[lines.Inherited]) -> None:
+        unreached, key = self._recorder.unreached, hash((self._request.target, self._request.body))
+        if self._sent and (error := self._sent[-1].kept.error):  # what the client got is not a provider's reply
+            unreached[key] = self._recorder.scrubber.text(error)
+            self._recorder.writer.hold(news)
+            return
+        unreached.pop(key, None)
         self._keep_received()
         exchange, writer, heard = self._exchange, self._recorder.writer, self._heard
         for sent in self._sent:
-            if sent.heard and not (heard and heard.head is sent.heard.head):
+            if sent.heard and not (heard and sent is self._sent[-1] and _is_relayed(sent.heard, heard)):
                 sent.kept.reply = writer.reply(sent.heard)
             exchange.attempts.append(sent.kept)
         exchange.reply = writer.reply(heard) if heard else None
@@ -211,6 +229,12 @@ class _ExchangeRecorder(ReplayHook):
 
     def _ms(self) -> int:
         return round((time.perf_counter() - self._began) * 1000)
+
+
+def _is_relayed(upstreams: CapturedReply, clients: CapturedReply) -> bool:
+    """Whether the client got this reply, or as much of it as it stayed for."""
+    sent, got = (b"".join(chunk for _, chunk in reply.chunks) for reply in (upstreams, clients))
+    return upstreams.head.status == clients.head.status and sent.startswith(got)
 
 
 class _Overheard:

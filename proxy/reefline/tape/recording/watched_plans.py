@@ -45,4 +45,4 @@ class Watched:
     def _note(self, family: str, claim: PlanBinding) -> None:
         if (family, claim) not in self._made:
             self._made.add((family, claim))
-            self._untold[claim.plan].append((family, claim.depth, claim.key.hex(), claim.generation))
+            self._untold[claim.plan].append((family, claim.depth, claim.key.hex(), claim.revision))

@@ -16,13 +16,12 @@ from reefline.judge import Judge
 from reefline.pipeline import error_replies
 from reefline.pipeline.core import Pipeline
 from reefline.settings.model import NamedRoute, Settings
-from reefline.sizing.pressure import Scale
 from reefline.sizing.windows import Window, Windows
 from reefline.store.base import Store
 from reefline.tape import lines
 from reefline.tape.matching.difference import between_bodies
 from reefline.tape.offline import Canned, Sink
-from reefline.tape.privacy import TEXT_MASK, WORD_MASK
+from reefline.tape.privacy import ANY_MASK
 from reefline.tape.reading import Recorded, Run
 from reefline.tape.recorded_settings import as_recorded, for_replay
 from reefline.tape.recording.writer import count_key
@@ -32,8 +31,7 @@ from reefline.wire.tokens import BYTES, Tokenizer, TokenizerLoader
 
 T = TypeVar("T")
 
-_SEEN_TYPES: dict[str, Any] = {"window": Window | None, "scale": Scale}
-_ANY_WINDOW = 1 << 40  # keeps `Windows` from looking for one: the witness supplies it
+_ANY_WINDOW = 1 << 40  # keeps `Windows` from looking for one: the tape supplies it
 
 
 class ReplayPipeline:
@@ -43,6 +41,8 @@ class ReplayPipeline:
         self, today: Settings, run: Run, store: Store, session: aiohttp.ClientSession, journal: Journal
     ) -> None:
         self._run, self._strict = run, today.strict
+        self.uncompared: list[int] = []
+        """The exchanges whose forwarded bytes strict mode could not check."""
         self._then = as_recorded(today, run.recording)
         self._settings = settings = for_replay(today, run.recording).but(judge="off", record_misses=False)
         own = Sandboxed(store, run.inherited)
@@ -60,6 +60,7 @@ class ReplayPipeline:
         resized = self._resize(recorded, script.seen)
         await self._pipeline.handle(request, script.send, sink, script)
         await script.finished.wait()
+        self.uncompared += [] if script.compared else [recorded.number]
         expected = len(recorded.exchange.attempts)
         if self._strict and script.sent < expected and recorded.exchange.reply:
             script.fault = script.fault or f"the tape forwards it {expected} times, and today's rules {script.sent}"
@@ -94,7 +95,7 @@ class _Script(ReplayHook):
         late = recorded.figures.seen if recorded.figures else {}
         early = recorded.exchange.seen
         self.seen = {name: early.get(name, []) + late.get(name, []) for name in early | late}
-        self.sent, self.fault = 0, ""
+        self.sent, self.fault, self.compared = 0, "", True
         self.finished = asyncio.Event()
 
     def record_or_replay(self, name: str, value: T, kind: Any = None) -> T:
@@ -102,7 +103,7 @@ class _Script(ReplayHook):
             return value
         recorded = values.pop(0) if len(values) > 1 else values[0]
         with suppress(msgspec.ValidationError):
-            return cast(T, msgspec.convert(recorded, kind or _SEEN_TYPES.get(name, type(value))))
+            return cast(T, msgspec.convert(recorded, kind or type(value)))
         return value
 
     def done(self, record: Record) -> None:
@@ -129,11 +130,10 @@ class _Script(ReplayHook):
             return said if exchange.reply else ""
         attempt = exchange.attempts[self.sent - 1]
         taped = self._recorded.run.parts(attempt.body).join()
-        if taped != request.body and attempt.body != exchange.body:
-            received = self._recorded.parts().join()
-            # Markers and excerpts were made from the text before it was redacted, so they cannot come out the same.
-            if request.body != received and any(mask.encode() in received for mask in (WORD_MASK, TEXT_MASK)):
-                return ""
+        # Cuts were made in the text before it was masked, so they cannot come out the same.
+        if taped != request.body and ANY_MASK.search(self._recorded.parts().join().decode(errors="replace")):
+            self.compared = False
+            return ""
         found = between_bodies(taped, request.body)
         return f"today's rules would forward other bytes, at {found.describe('the tape', 'today')}" if found else ""
 

@@ -16,12 +16,12 @@ class Sandboxed:
         self._named: dict[str, bytes] = {}
         self._inherited = {each.id: each for each in inherited if each.plan}
         for each in inherited:
-            for family, depth, key, generation in each.claims:
-                self._claims[family].append(PlanBinding(depth, bytes.fromhex(key), generation, each.id))
+            for family, depth, key, revision in each.claims:
+                self._claims[family].append(PlanBinding(depth, bytes.fromhex(key), revision, each.id))
 
     async def bindings(self, family: str, shallowest: int, deepest: int) -> list[PlanBinding]:
         found = [claim for claim in self._claims[family] if shallowest <= claim.depth <= deepest]
-        return sorted(found, key=lambda claim: (claim.depth, claim.generation), reverse=True)
+        return sorted(found, key=lambda claim: (claim.depth, claim.revision), reverse=True)
 
     async def bind(self, family: str, claim: PlanBinding) -> str:
         self._claims[family].append(claim)

@@ -1,0 +1,81 @@
+"""Points every SDK that a test may use at its proxy, so that a client made with no arguments cannot go past it."""
+
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from reefline.launch.client import Base, Command, Wiring
+from reefline.launch.routing import routed
+from reefline.launch.sdks import KEYS, Sdks
+from reefline.settings.model import Settings
+
+DUMMY_KEY = "unused-in-replay"
+# Each variable, and the version with which its URL ends. Their own addresses depend on a region that only the client
+# knows, so a recording needs the variable to be set, or an upstream.
+_CLOUDS = {
+    "bedrock": ("AWS_ENDPOINT_URL_BEDROCK_RUNTIME", ""),
+    "bedrock-anthropic": ("ANTHROPIC_BEDROCK_BASE_URL", ""),
+    "bedrock-mantle": ("ANTHROPIC_BEDROCK_MANTLE_BASE_URL", ""),
+    "bedrock-openai": ("AWS_BEDROCK_BASE_URL", "/v1"),
+    "vertex": ("GOOGLE_VERTEX_BASE_URL", ""),
+    "vertex-anthropic": ("ANTHROPIC_VERTEX_BASE_URL", "/v1"),
+}
+# Keys whose mere presence changes what a client does. Each is given a dummy value only if it is set already, or if
+# the tape holds a request to a path that has this in it.
+_OCCASIONAL_KEYS = {
+    "ANTHROPIC_AUTH_TOKEN": None,
+    "GOOGLE_API_KEY": None,
+    "ANTHROPIC_FOUNDRY_API_KEY": "own-foundry",
+    "AZURE_OPENAI_API_KEY": "/openai/",
+    "AWS_BEARER_TOKEN_BEDROCK": "/model/",
+}
+
+
+class SdkVariables:
+    """While recording, a request goes on to where its client would have sent it. `settings` has the routes for that."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._sdks = Sdks(Command("", (), dict(os.environ), Path.cwd()))
+        self._offline = bool(settings.replay) and not settings.record_misses
+        clouds = {provider: _cloud(*about) for provider, about in _CLOUDS.items()}
+        if self._offline or "upstream" in settings.explicit:
+            bases = {
+                name: Base(None, base.source, base.version) for name, base in (self._sdks.bases() | clouds).items()
+            }
+        else:
+            bases = self._sdks.bases() | {provider: base for provider, base in clouds.items() if base.url}
+        private, self._paths = routed(settings, bases)
+        self.settings = settings.but(routes=private.routes)
+
+    def for_proxy(self, url: str, taped: Iterable[tuple[str, str]]) -> dict[str, str]:
+        """`taped` gives the route and the path of each request on the tape."""
+        taped = set(taped)
+        known = {route.removeprefix("own-"): "" for route, _ in taped} if self._offline else {}
+        urls = {provider: url + path for provider, path in (known | self._paths).items()}
+        with self._sdks.wired(Wiring(urls, (), Path.cwd())) as command:
+            variables = {name: value for name, value in command.environ.items() if value != os.environ.get(name)}
+        variables |= {name: urls[provider] for provider, (name, _) in _CLOUDS.items() if provider in urls}
+        if self._offline:
+            places = " ".join(map(" ".join, taped))
+            wanted = (
+                name for name, sign in _OCCASIONAL_KEYS.items() if name in os.environ or (sign and sign in places)
+            )
+            variables |= dict.fromkeys((*KEYS, *wanted), DUMMY_KEY)
+        return variables | past_http_proxies(os.environ)
+
+
+def _cloud(variable: str, version: str) -> Base:
+    url = os.environ.get(variable)
+    is_signed = (urlsplit(url or "").hostname or "").endswith((".amazonaws.com", ".api.aws"))
+    signs = is_signed and not os.environ.get("AWS_BEARER_TOKEN_BEDROCK")
+    return Base(url or None, variable, version, incidental=True, sign="aws" if signs else None)
+
+
+def past_http_proxies(environ: Mapping[str, str]) -> dict[str, str]:
+    variables = {}
+    if any(name.lower() in ("http_proxy", "https_proxy", "all_proxy") for name in environ):
+        for name in ("no_proxy", "NO_PROXY"):
+            hosts = environ.get(name) or environ.get(name.swapcase(), "")
+            variables[name] = hosts if hosts == "*" else f"{hosts},127.0.0.1".removeprefix(",")
+    return variables
