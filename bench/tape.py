@@ -34,7 +34,9 @@ def play(agent: Agent, bodies: Sequence[bytes], url: str) -> None:
     connection.close()
 
 
-def with_reefline(conversation: Callable[[str], None], settings: dict, tape: Path, upstream: str, records: bool) -> None:
+def with_reefline(
+    conversation: Callable[[str], None], settings: dict, tape: Path, upstream: str, records: bool
+) -> None:
     way = {"record": tape, **settings} if records else {"replay": tape}
     with tempfile.TemporaryDirectory() as state, Proxy(upstream=upstream, state_dir=state, judge="off", **way) as proxy:
         conversation(proxy.url)

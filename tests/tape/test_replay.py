@@ -180,11 +180,12 @@ async def test_reeflines_own_connection_error_is_not_recorded_and_replaces_no_ta
 
 
 async def test_a_request_that_gets_through_on_a_retry_is_recorded_once(provider, recording, tape):
-    async def drop_the_first(got, request):
-        if len(provider.requests) == 1:
-            request.transport.close()
+    async def drop(got, request):
+        request.transport.close()
 
-    provider.hook = drop_the_first
     async with recording() as server:
-        assert [(await asking(server.url, "Hello.").step()).status for _ in range(2)] == [502, 200]
+        provider.hook = drop
+        assert (await asking(server.url, "Hello.").step()).status == 502
+        provider.hook = None
+        assert (await asking(server.url, "Hello.").step()).status == 200
     assert server.tape.failures == [] and [each.exchange.reply.status for each in load(tape).exchanges] == [200]
