@@ -66,6 +66,7 @@ async def test_the_vercel_ai_sdk_gets_past_its_item_references(rig):
     turns = [*(Turn("Reading on.", (Call("read", {"path": f"part{n}.txt"}),)) for n in range(STEPS)), Turn(DONE)]
     requests = await finished_job(rig, turns, "node", shutil.copy(PROGRAMS / "ai_sdk.mjs", rig.work))
     assert any(item.get("type") == "item_reference" for item in requests[-1].json["input"])
+    assert "reefline recall" not in requests[-1].text, "it has no shell"
 
 
 @pytest.mark.parametrize(

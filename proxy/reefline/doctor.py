@@ -19,6 +19,7 @@ from reefline.settings.model import Settings
 from reefline.store import Query, Store, opened
 from reefline.transport import network
 from reefline.transport.routes import PROVIDERS, Route, Router
+from reefline.transport.signing import Signer
 from reefline.wire.tokens import load_o200k
 
 _CONNECT_S = 5
@@ -51,6 +52,7 @@ async def examine(settings: Settings, progress: Callable[[str], None]) -> AsyncI
 def _configuration(settings: Settings) -> Finding:
     try:
         Gate(settings)
+        Signer(settings)
         network.tls(settings)
     except SettingsError as error:
         return Finding("configuration", "fault", "the proxy would not start", str(error))

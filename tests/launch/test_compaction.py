@@ -1,11 +1,15 @@
 """The point at which each client compacts, as the user's own settings for it move that point."""
 
 import json
+from contextlib import suppress
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
+from reefline.errors import SettingsError
 from reefline.settings.model import Policy
-from tests.launch.wiring import LOCAL, compacts_at, program_that_prints
+from tests.launch.wiring import LOCAL, compacts_at, program_that_prints, urls
 
 WINDOW, SHARE = "CLAUDE_CODE_AUTO_COMPACT_WINDOW", "CLAUDE_AUTOCOMPACT_PCT_OVERRIDE"
 
@@ -101,3 +105,24 @@ def test_qwen(client, machine, save):
     assert [compacts_at(client("qwen"), name) for name in ("a", "b")] == [50_000, 0.5]
     save(machine.work / ".qwen/settings.json", {"context": {"autoCompactTokenLimit": 40_000}})
     assert [compacts_at(client("qwen"), name) for name in ("a", "b")] == [40_000, 40_000]
+
+
+NAMES = """env modelSettings autoCompactWindow model compressionThreshold context autoCompactThreshold
+modelProviders openai generationConfig contextWindowSize baseUrl security auth
+CLAUDE_CODE_USE_VERTEX ANTHROPIC_BASE_URL OPENAI_BASE_URL"""
+KEYS = st.sampled_from(NAMES.split())
+VALUES = st.recursive(
+    st.none() | st.booleans() | st.floats() | st.sampled_from(["", "200k", "x", LOCAL]),
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(KEYS, inner, max_size=3),
+)
+
+
+@pytest.mark.parametrize("program", ["claude", "gemini", "qwen"])
+@given(settings=st.dictionaries(KEYS, VALUES, max_size=4))
+def test_settings_of_any_shape_give_a_valid_point_or_a_clear_error(client, machine, program, settings):
+    (path := machine.work / f".{program}/settings.json").parent.mkdir(exist_ok=True)
+    path.write_text(json.dumps(settings))
+    with suppress(SettingsError):
+        point = compacts_at(client(program))
+        assert point is None or 0 < point <= 1 or point >= 256
+        urls(client(program))

@@ -180,6 +180,14 @@ def test_on_a_terminal_keys_reach_the_agent_once_and_job_control_works(machine):
         os.close(theirs)
 
 
+async def test_a_projects_file_does_not_hide_the_personal_upstream(machine, provider):
+    (personal := machine.home / ".config/reefline/reefline.toml").parent.mkdir(parents=True)
+    personal.write_text(f'upstream = "{provider.url}"')
+    (machine.work / "reefline.toml").write_text('pins = ["read_spec"]')
+    await machine.run("run", sys.executable, "-c", ASKS_ONCE, '{"model": "m", "input": "hi"}', OPENAI_API_KEY="k")
+    assert [got.headers["authorization"] for got in provider.requests] == ["Bearer k"]
+
+
 async def test_a_found_configuration_is_refused_until_it_is_named(machine):
     (machine.work / "reefline.toml").write_text('record = "job.tape"\n')
     code, output, errors = await machine.run("run", *NOWHERE, "echo", "started")

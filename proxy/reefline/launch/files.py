@@ -1,6 +1,7 @@
 """Reads clients' own configuration, as they would."""
 
 import json
+import sys
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -37,10 +38,20 @@ def at(table: Any, *path: str) -> Any:
     return table
 
 
+def table_at(table: Any, *path: str) -> Table:
+    found = at(table, *path)
+    return found if isinstance(found, dict) else {}
+
+
 def tables(table: Any, *path: str) -> dict[str, Table]:
     """The entries at this path that are tables themselves."""
-    found = at(table, *path)
-    return {name: each for name, each in found.items() if isinstance(each, dict)} if isinstance(found, dict) else {}
+    return {name: each for name, each in table_at(table, *path).items() if isinstance(each, dict)}
+
+
+def system_folder(linux: str, macos: str, windows: str) -> Path:
+    """Where an administrator keeps a client's settings."""
+    folders = {"darwin": f"/Library/Application Support/{macos}", "win32": f"C:/{windows}"}
+    return Path(folders.get(sys.platform, f"/etc/{linux}"))
 
 
 def merged(*layers: Mapping[str, Any]) -> Table:

@@ -2,7 +2,6 @@
 
 import json
 import re
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -17,11 +16,8 @@ from reefline.launch.clients.claude_clouds import CLOUDS, FOUNDRY_RESOURCE, PLAC
 from reefline.launch.routing import from_project
 
 VARIABLE = "ANTHROPIC_BASE_URL"
-MANAGED_SETTINGS = Path(
-    {"darwin": "/Library/Application Support/ClaudeCode", "win32": "C:/Program Files/ClaudeCode"}.get(
-        sys.platform, "/etc/claude-code"
-    ),
-    "managed-settings.json",
+MANAGED_SETTINGS = (
+    files.system_folder("claude-code", "ClaudeCode", "Program Files/ClaudeCode") / "managed-settings.json"
 )
 _STATE = ".claude.json"
 _SUMMARY, _BUFFER = 20_000, 13_000  # it compacts when less than both is left of its window
@@ -103,7 +99,10 @@ class Claude(Client):
         variable = next(filter(self._value, cloud.places), cloud.places[0])
         if not PLACE.fullmatch(place := self._value(variable)):
             raise SettingsError(f"with {cloud.switch}, Reefline needs {variable} or {cloud.variable} to find the host")
-        names = {*self.command.environ, *(name for layer in self._layers for name in layer.settings.get("env") or ())}
+        names = {
+            *self.command.environ,
+            *(name for layer in self._layers for name in files.table_at(layer.settings, "env")),
+        }
         for name in sorted(names) if cloud is CLOUDS["vertex"] else ():
             if name.startswith("VERTEX_REGION_") and self._value(name) not in ("", place):
                 raise SettingsError(f"{name} differs from {variable}, and one run can reach only one region of Vertex")

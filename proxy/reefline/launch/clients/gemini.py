@@ -5,7 +5,6 @@ its own, with a merged copy of the user's settings and links to everything else.
 """
 
 import shutil
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,11 +13,7 @@ from reefline.launch import env_files, files
 from reefline.launch.client import NEVER, SERVER, Base, Client, Command, Wiring, number
 
 VARIABLE = "GOOGLE_GEMINI_BASE_URL"
-SYSTEM_FOLDER = Path(
-    {"darwin": "/Library/Application Support/GeminiCli", "win32": "C:/ProgramData/gemini-cli"}.get(
-        sys.platform, "/etc/gemini-cli"
-    )
-)
+SYSTEM_FOLDER = files.system_folder("gemini-cli", "GeminiCli", "ProgramData/gemini-cli")
 _OWN = ".gemini"
 _ALSO_READ = (".agents", ".env")
 _SETTINGS = "settings.json"

@@ -49,7 +49,7 @@ class Opencode(Client):
         return bases
 
     def compaction(self) -> dict[str, float]:
-        environ, own = self.command.environ, files.at(self._config, "compaction") or {}
+        environ, own = self.command.environ, files.table_at(self._config, "compaction")
         if own.get("auto") is False or is_on(environ.get("OPENCODE_DISABLE_AUTOCOMPACT")):
             return {"*": NEVER}
         most_output = number(environ.get("OPENCODE_EXPERIMENTAL_OUTPUT_TOKEN_MAX")) or _MOST_OUTPUT

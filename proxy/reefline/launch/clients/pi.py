@@ -39,7 +39,7 @@ class Pi(Client):
 
     def compaction(self) -> dict[str, float]:
         paths = (self._own_folder / "settings.json", self.command.folder / ".pi/settings.json")
-        settings = files.merged(*(files.at(files.read(path), "compaction") or {} for path in paths))
+        settings = files.merged(*(files.table_at(files.read(path), "compaction") for path in paths))
         if settings.get("enabled") is False:
             return {"*": NEVER}
         points = {}

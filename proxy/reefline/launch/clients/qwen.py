@@ -4,7 +4,6 @@ import glob
 import json
 import os
 import re
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
@@ -15,11 +14,7 @@ from reefline.launch import env_files, files
 from reefline.launch.client import SERVER, TOOL, Base, Client, Command, Wiring, number
 from reefline.launch.routing import from_project, is_routable
 
-SYSTEM_FOLDER = Path(
-    {"darwin": "/Library/Application Support/QwenCode", "win32": "C:/ProgramData/qwen-code"}.get(
-        sys.platform, "/etc/qwen-code"
-    )
-)
+SYSTEM_FOLDER = files.system_folder("qwen-code", "QwenCode", "ProgramData/qwen-code")
 _SYSTEM_SETTINGS, _SYSTEM_DEFAULTS = "QWEN_CODE_SYSTEM_SETTINGS_PATH", "QWEN_CODE_SYSTEM_DEFAULTS_PATH"
 _VARIABLES = {"openai": ("OPENAI_BASE_URL", "/v1"), "anthropic": ("ANTHROPIC_BASE_URL", "")}
 _FLAGS = ("--openai-base-url", "--openaiBaseUrl")
@@ -84,7 +79,7 @@ class Qwen(Client):
                 return base
         if url := files.at(self._settings, "env", variable):
             return self._declared(url, "env", variable)._replace(version=version)
-        auth = files.at(self._settings, "security", "auth") or {}
+        auth = files.table_at(self._settings, "security", "auth")
         if auth.get("baseUrl") and auth.get("selectedType", "openai") == name:
             return self._declared(self._expanded(auth["baseUrl"]), "security")._replace(version=version)
         return Base(None, variable, version)
@@ -102,7 +97,7 @@ class Qwen(Client):
 
     @property
     def _providers(self) -> dict[str, list[files.Table]]:
-        declared = files.at(self._settings, "modelProviders") or {}
+        declared = files.table_at(self._settings, "modelProviders")
         return {name: [m for m in ms if isinstance(m, dict)] for name, ms in declared.items() if isinstance(ms, list)}
 
     @property
