@@ -110,6 +110,11 @@ async def test_shadow_mode_shows_what_would_have_been_and_only_real_refusals(rep
     assert re.search(rf"{MODEL} \(shadow\) +4 +140,000", (await cli("report"))[1].decode())
 
 
+async def test_shadow_requests_do_not_dilute_the_verdict_on_real_ones(report):
+    found = await report([*relieved_conversation(), turn(900 * K, 900 * K, 0, shadow=True)])
+    assert found["rows"][0]["verdict"] == found["total"]["verdict"]
+
+
 async def test_conversations_are_recognisable_and_counting_makes_none(report, cli):
     client = {"agent": "codex", "project": "shop", "session": "5f0c2a7e"}
     records = [record(time=1e9, **client), record(), record(conversation="title", **client)]

@@ -129,7 +129,7 @@ def _outcome(record: Record) -> str:
         record.judge and record.judge.outcome != "off" and f"judge {record.judge.outcome}",
         record.overflows and f"overflowed {record.overflows}x",
         record.cache_miss and f"cache miss: {record.cache_miss}",
-        *(f"{regret.kind} after {regret.reason}" for regret in record.regrets),
+        *(f"{regret.kind} after {regret.reason}" for regret in record.regrets if not record.shadow),
         *record.warnings,
     ]
     return "; ".join(part for part in parts if isinstance(part, str) and part)

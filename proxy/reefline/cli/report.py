@@ -83,7 +83,7 @@ def _sections(report: Report, judges: Sequence[Standing]) -> Iterator[str]:
         yield _section("Conversation", list(zip(("Id", *_IDENTITY), (one.name, *_identity(one)), strict=True)))
     if not report.outcomes:
         return
-    if report.total.requests:
+    if report.total.requests and (report.total.tokens_received or not report.shadow):
         yield _savings("With Reefline", report.total)
     if report.shadow:
         yield _savings("In shadow mode, what would have been", report.shadow)
@@ -165,7 +165,8 @@ def _savings(title: str, summary: Summary) -> str:
         rows.append(("", f"{dollars(summary.cost)}{broken} against {dollars(summary.cost_without)}"))
     if verdict.gains:
         rows.append(("Gained", verdict.gains.removesuffix(".")))
-    cut = f"{summary.tokens_saved:,} of the {tokens:,} tokens received, and {size(summary.bytes_saved)} of {size(data)}"
+    cut = f"{summary.tokens_saved:,} of the {tokens:,} tokens received"
+    cut += f", and {size(summary.bytes_saved)} of {size(data)}" if summary.bytes_saved else ""
     return _section(title, [*rows, ("Cut", cut)])
 
 

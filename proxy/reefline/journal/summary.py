@@ -21,7 +21,7 @@ _AGAINST: dict[Against, str] = {
     "window": "a full window",
     "mixed": "the client's own compaction where it has one, and a full window elsewhere",
 }
-_REAL = "what the client really sent"
+_REAL = "the real bill"
 
 # A shadow request was sent as it came. These counters then stand for another, or for nothing.
 _IN_SHADOW = {"tokens_out": "tokens_in", "bytes_out": "bytes_in", "usd:with": "usd:without"}
@@ -110,6 +110,9 @@ def summarise(name: str, lines: Sequence[Line], would_have: bool = False) -> Sum
     compacting = tally["client_compacts"]
     baseline: Against = "window" if not compacting else "compaction" if compacting == tally["served"] else "mixed"
     shadows = [line for line in lines if line.source.shadow and not would_have]
+    verdict = _verdict(tally, _REAL if would_have else _AGAINST[baseline], would_have)
+    if 0 < len(shadows) < len(lines):  # shadow requests have a verdict of their own, and must not dilute this one
+        verdict = summarise(name, [line for line in lines if not line.source.shadow]).verdict
     return Summary(
         name=name,
         conversations=tally["conversations"],
@@ -128,7 +131,7 @@ def summarise(name: str, lines: Sequence[Line], would_have: bool = False) -> Sum
         money_saved=amount(tally["usd:without"] - tally["usd:with"]),
         compactions_avoided=tally["compactions"],
         refusals_avoided=tally["beyond_window"],
-        verdict=_verdict(tally, _REAL if would_have else _AGAINST[baseline], would_have),
+        verdict=verdict,
         cost_per_request=amount(tally["usd:with"] / max(tally["priced"], 1)),
         cached_share=ratio(tally["cached"], tally["input"]),
         error_share=ratio(tally["errors"], tally["requests"]),
@@ -141,6 +144,8 @@ def _verdict(tally: dict[str, int], baseline: str, would_have: bool) -> Verdict:
     gains = " and ".join(counted(count, noun) for noun, count in avoided.items() if count)
     gains = gains and f"{gains} {'would have been ' * would_have}avoided."
     without, saved = tally["usd:without"], tally["usd:without"] - tally["usd:with"]
+    if not tally["served"]:
+        return Verdict("No cost", "since no request was answered", gains)
     if not tally["priced"]:
         return Verdict("No price", "for these requests", gains)
     if not saved:

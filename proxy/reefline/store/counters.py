@@ -108,7 +108,7 @@ def count(tally: defaultdict[str, int], record: Record, previous: Previous) -> N
         tally["thinking_blocks"] += record.thinking_dropped
     if record.judge:
         tally[f"judge:{record.judge.outcome}"] += 1
-    for regret in record.regrets:
+    for regret in () if record.shadow else record.regrets:  # in shadow mode the agent missed nothing
         tally[f"{regret.kind}:{regret.reason}"] += 1
     if record.edits:
         edits = {f"{edit.message}:{edit.id[-6:]}": edit for edit in record.edits}
