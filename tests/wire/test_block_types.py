@@ -106,12 +106,14 @@ def test_a_misshapen_message_is_read_or_unreadable_but_never_a_fault(name):
     assert read > 500
 
 
-# Taken from the first release, over the examples that it had. Plans in users' stores depend on these: never change one.
+# Taken from each dialect's first release, over so many examples. Stored plans depend on these: never change one.
 RELEASED = {
     "anthropic": (33, "909de1cc04f5ad7a"),
     "chat": (13, "3a77be128183ad77"),
     "responses": (49, "08ab84af56b241c0"),
     "gemini": (15, "b6c66bf14e2d88be"),
+    "converse": (10, "ec25568a213f7b92"),
+    "ollama": (3, "cca5286dc7a41f99"),
 }
 
 

@@ -16,8 +16,7 @@ from multidict import CIMultiDict
 
 from reefline.formats.record import Usage
 from reefline.wire.dialects import slots
-from reefline.wire.dialects.slots import CACHE_MARKS as CACHE_MARKS
-from reefline.wire.dialects.slots import Slot, opaque
+from reefline.wire.dialects.slots import CACHE_MARKS, Slot, opaque
 from reefline.wire.edits import Body, RequestEdits, value_at
 from reefline.wire.json_spans import Json
 from reefline_rules.conversation import Block, Kind, Role
