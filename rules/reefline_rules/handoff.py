@@ -6,7 +6,7 @@ from reefline_rules.ladder.facts import find_facts
 from reefline_rules.ladder.filling import HORIZON, fill, work_since
 from reefline_rules.ladder.pins import sort_words
 from reefline_rules.plan import Brief, Options
-from reefline_rules.ranking.scores import Source
+from reefline_rules.ranking.sources import Source
 from reefline_rules.render import chapters, excerpts, markers
 from reefline_rules.render.gists import Gist
 from reefline_rules.render.index import Index

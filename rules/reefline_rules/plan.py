@@ -92,8 +92,8 @@ class Fold:
     tokens_after: int = 0
     rewrites: tuple[Rewrite, ...] | None = None
     """The blocks in `keep` whose text changes."""
-    quoted: tuple[tuple[int, int, int, int], ...] = ()
-    """Runs `(step, start, end, offset)`: `text[start:end]` stands at this offset of an unwrapped block of that step."""
+    quoted: tuple[tuple[int, int, int, int, int], ...] = ()
+    """Runs `(step, section, start, end, offset)`: `text[start:end]` stands at this offset of that section's block."""
     whole: tuple[tuple[int, int], ...] = ()
     """The blocks that are sent unchanged, each as its step and the number of its section in the step's chapter."""
 

@@ -81,7 +81,8 @@ class Planner:
 
 
 def _as_it_acts(transcript: Transcript, options: Options) -> Options:
-    """An agent that writes its actions as text has tools, although its requests offer none."""
-    if options.has_tools or any(entry.call_block for entry in transcript.results):
-        return replace(options, has_tools=True)
-    return replace(options, recall_command=None)
+    """An agent that writes its actions as text has tools though it is offered none. Only a shell runs a command."""
+    calls = [entry.call for entry in transcript.results if entry.call_block]
+    has_shell = bool(options.recall_command) and any(call.is_shell for call in calls)
+    command = options.recall_command if has_shell else None
+    return replace(options, has_tools=options.has_tools or bool(calls), recall_command=command)

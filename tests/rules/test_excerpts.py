@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from reefline_rules.analysis.wrapping import unwrap
 from tests.rules.histories import Talk, numbered, prose
 
 GAP = re.compile(r"\[… (?:lines? (\d+)(?:-(\d+))?|(\d+) (lines?|characters)) omitted[^\n]*\]\n")
@@ -51,7 +52,7 @@ SHAPES = {
 
 @pytest.mark.parametrize("shape", SHAPES)
 def test_an_excerpt_is_verbatim_with_both_ends_and_true_gaps(shape):
-    shown = excerpt(original := SHAPES[shape])
+    shown, original = excerpt(SHAPES[shape]), unwrap(SHAPES[shape])
     assert len(shown) < len(original) / 3 and original[:40] in shown and shown.endswith(original[-8:])
     assert_accounts_for(original, shown)
     assert not re.search("\u200d\n|\n[\u200d\u0301]|\\\\\n", shown)
@@ -60,7 +61,7 @@ def test_an_excerpt_is_verbatim_with_both_ends_and_true_gaps(shape):
 @given(st.lists(st.tuples(st.sampled_from(sorted(SHAPES)), st.integers(0, 5000), st.integers(1, 3000)), max_size=8))
 def test_any_mixture_of_text_is_accounted_for(pieces):
     original = "\n".join([prose(40), *(SHAPES[name][at : at + size] for name, at, size in pieces), prose(40, 1)])
-    assert_accounts_for(original, excerpt(original))
+    assert_accounts_for(unwrap(original), excerpt(original))
 
 
 def test_errors_stay_with_their_context():

@@ -71,15 +71,15 @@ def _left_in_place(
 
 def _quoted(fold: Fold, chapter: str, steps: dict[int, list[Section]]) -> Iterator[Run]:
     text = fold.text
-    for step, at, stop, offset in fold.quoted:
-        piece, sections = text[at:stop], steps.get(step, ())
-        places = [
-            each.start + offset for each in sections if chapter.startswith(piece, each.start + offset, each.end + 1)
-        ]
-        if places:
-            yield Run(places[0], places[0] + len(piece), at)
-        elif sections:  # a call's arguments are laid out differently in a chapter
-            yield from _found(piece, at, chapter, sections[0].start, sections[-1].end)
+    for step, number, at, stop, offset in fold.quoted:
+        for section in steps.get(step, [])[number : number + 1]:
+            piece, start = text[at:stop], section.start + offset
+            if chapter.startswith(piece, start, section.end + 1):
+                yield Run(start, start + len(piece), at)
+            elif unwrap(piece) == chapter[section.start : section.end]:  # it was sent whole, in its JSON wrapper
+                yield Run(section.start, section.end, ELSEWHERE)
+            else:  # a chapter lays a call's arguments out in its own way
+                yield from _found(piece, at, chapter, section.start, section.end)
 
 
 def _quoted_in_version_1(fold: Fold, chapter: str, steps: dict[int, list[Section]]) -> Iterator[Run]:

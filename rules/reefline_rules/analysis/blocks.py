@@ -156,7 +156,8 @@ class BlockCache:
             whole_digest = _digest_of(whole)
             for part, block in pieces.split(message, place, context, acting.action if acting else None):
                 digest = whole_digest if block is whole else _digest_of(block)
-                info = _describe(block, part, digest, self._splits.slot(digest))
+                size = byte_size(whole.text[part.start : part.end])
+                info = _describe(block, part, (digest, size, self._splits.slot(digest), len(block.text)))
                 found.append(Piece(place, part, block, info, whole_digest))
         return found
 
@@ -174,9 +175,8 @@ def _digest(*texts: str) -> bytes:
     return digest.digest()
 
 
-def _describe(block: Block, part: Part, digest: bytes, slot: _CacheSlot) -> BlockInfo:
+def _describe(block: Block, part: Part, basics: tuple[bytes, int, _CacheSlot, int]) -> BlockInfo:
     text = block.text
-    basics = digest, byte_size(text), slot, len(text)
     if block.kind is Kind.CALL:
         call = read_call(block)
         return BlockInfo(*basics, call, frozenset(map(file_name, (*call.paths, *files_named(call.subject)))))

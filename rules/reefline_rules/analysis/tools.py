@@ -62,6 +62,7 @@ _CONTENT = ("content", "contents", "filetext")
 _ASIDES = ("description", "timeout", "timeoutms", "yieldtimems", "justification", "explanation")
 _FIRST, _LAST, _COUNT, _RANGE = ("offset", "startline"), ("endline",), ("limit",), ("viewrange",)
 
+_SHELLS = re.compile(r"bash|shell|terminal|^exec$|command|^cmd$")
 _RECALL = re.compile(r"reefline[_.:/-]{1,2}recall|\breefline recall\b")
 _PATCHED = re.compile(r"\*\*\* (?:Update|Add|Delete) File: ([^\n\\]{1,300})")
 _PRINTS = re.compile(
@@ -106,6 +107,10 @@ class Call:
     @property
     def label(self) -> str:
         return f"{self.tool} {self.subject}".strip()
+
+    @property
+    def is_shell(self) -> bool:
+        return self.act not in (Act.OTHER, Act.CONTROL) and bool(_SHELLS.search(self.tool.lower()))
 
     @property
     def public_label(self) -> str:

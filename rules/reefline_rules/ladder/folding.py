@@ -5,17 +5,16 @@ What is left goes to the lines that the ranking picks.
 
 from collections.abc import Mapping
 
-from reefline_rules.analysis.blocks import WORK
 from reefline_rules.analysis.pieces import Holds
 from reefline_rules.analysis.tools import Act
 from reefline_rules.analysis.transcript import PlacedBlock, Step
 from reefline_rules.conversation import Kind, Role
 from reefline_rules.ladder.layout import Layout
 from reefline_rules.plan import Fold
-from reefline_rules.ranking.scores import Source
+from reefline_rules.ranking.sources import Source
 from reefline_rules.render import markers
 from reefline_rules.render.folds import SHORT_OUTPUT, FoldWriter, Segment
-from reefline_rules.render.gists import Gist
+from reefline_rules.render.gists import GAP_TOKENS, Gist
 from reefline_rules.render.index import Index
 
 # Shares of the room. Gists get the least where there is much else to keep, and the most in a plain chat.
@@ -48,33 +47,24 @@ class Folding:
     def sources(self) -> list[Source]:
         """The folded text that has a place to be quoted in."""
         layout, transcript = self._layout, self._layout.transcript
-        in_index, in_place = list[PlacedBlock](), list[PlacedBlock]()
-        for segment in self.segments:
-            if segment.steps[-1].number < self._horizon:
-                continue
-            gist, host = segment.gist, segment.host
-            own = (
-                [*segment.attached(), *(e for e in gist.prose if not gist.is_whole(e))] if gist else segment.attached()
-            )
-            in_place += own
-            elsewhere = {*own, *segment.staying, *self._whole_in(segment)}
+        in_index, attached, said = list[PlacedBlock](), list[PlacedBlock](), dict[PlacedBlock, Gist]()
+        for segment in (each for each in self.segments if each.steps[-1].number >= self._horizon):
+            gist, host, own = segment.gist, segment.host, segment.attached()
+            attached += own
+            said.update({entry: gist for entry in gist.prose if not gist.is_whole(entry)} if gist else {})
+            elsewhere = {*own, *(gist.prose if gist else ()), *segment.staying, *self._whole_in(segment)}
             in_index += [
                 entry
                 for step in (segment.steps if host else ())
                 for entry in (step.entries if step.number >= self._horizon else ())
-                if entry.block.kind in WORK and entry not in elsewhere and entry not in layout.marked
-                if entry.is_output or not entry.part.holds or entry in layout.excess_words
-                if not entry.block.sealed and host and (host.is_native or not entry.is_native)
+                if layout.is_quotable(entry) and entry not in elsewhere
+                if host and (host.is_native or not entry.is_native)
             ]
-        transcript.read_all([*in_index, *in_place])
-        opening = SHORT_OUTPUT
+        transcript.read_all([*in_index, *attached, *said])
         return [
             *map(self.index.source, in_index),
-            *(
-                Source(entry, split, transcript.unit(entry), opening * entry.is_output)
-                for entry in in_place
-                if not (split := transcript.read(entry)).text or entry.is_output
-            ),
+            *(Source(e, transcript.read(e), transcript.unit(e), SHORT_OUTPUT, gap=GAP_TOKENS) for e in attached),
+            *(gist.source(transcript, entry) for entry, gist in said.items()),
         ]
 
     def whole(self) -> list[PlacedBlock]:

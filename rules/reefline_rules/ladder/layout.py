@@ -1,5 +1,6 @@
 """What becomes of each block under a set of decisions, and the least that the result can take."""
 
+from reefline_rules.analysis.blocks import WORK
 from reefline_rules.analysis.pieces import Holds
 from reefline_rules.analysis.transcript import PlacedBlock, Step, Transcript
 from reefline_rules.conversation import Kind, Role
@@ -28,6 +29,11 @@ class Layout:
 
     def can_excerpt(self, entry: PlacedBlock) -> bool:
         return pins.can_excerpt(entry) or (entry in self.excess_words and pins.is_worth_cutting(entry))
+
+    def is_quotable(self, entry: PlacedBlock) -> bool:
+        """Whether this block, in a step that folds, competes for room."""
+        is_work = entry.block.kind in WORK and (entry.is_output or not entry.part.holds or entry in self.excess_words)
+        return is_work and not entry.block.sealed and entry not in self.marked
 
     def is_excerpted(self, entry: PlacedBlock) -> bool:
         """Whether this block, in a step that does not fold, competes for room."""

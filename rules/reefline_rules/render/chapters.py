@@ -12,7 +12,7 @@ from reefline_rules.analysis.sizes import clip, slices
 from reefline_rules.analysis.tools import Act, arguments_of, file_name
 from reefline_rules.analysis.transcript import PlacedBlock, Step, Transcript
 from reefline_rules.analysis.wrapping import unwrap
-from reefline_rules.conversation import Kind
+from reefline_rules.conversation import Address, Kind
 from reefline_rules.plan import Options, Original
 from reefline_rules.render import excerpts, markers
 
@@ -97,21 +97,24 @@ def _has_section(entry: PlacedBlock) -> bool:
     return not entry.part.start and (spoken or block.kind in (Kind.CALL, Kind.RESULT))
 
 
-def sections_of(transcript: Transcript, entries: list[PlacedBlock]) -> tuple[tuple[int, int], ...]:
-    """For each block, its step and the number of its section there."""
+def sections_of(transcript: Transcript, entries: list[PlacedBlock]) -> dict[Address, tuple[int, int]]:
+    """For each block that has a section, its step and the number of its section there."""
     places = {entry.at for entry in entries}
     steps = (transcript.steps[number] for number in sorted({entry.step for entry in entries}))
     sections = ((step, enumerate(filter(_has_section, step.entries))) for step in steps)
-    return tuple((step.number, n) for step, numbered in sections for n, entry in numbered if entry.at in places)
+    return {entry.at: (step.number, n) for step, numbered in sections for n, entry in numbered if entry.at in places}
 
 
-def chapters(transcript: Transcript, last_step: int, options: Options, most: int) -> list[Chapter]:
+def chapters(
+    transcript: Transcript, last_step: int, options: Options, most: int, version_1: bool = False
+) -> list[Chapter]:
     """Steps 1 to `last_step` as at most `most` chapters and volumes. The oldest are bound into volumes first."""
     listed: list[Chapter] = []
     first, size = 1, 0
     for step in transcript.steps[1 : last_step + 1]:
         size += step.size
-        full = size >= (_LEAST_BYTES if step.may_be_human else _MOST_BYTES) or step.number - first + 1 >= _MOST_STEPS
+        is_turn = step.may_be_human or (version_1 and step.reply)  # version 1 took all of a user's text for a person's
+        full = size >= (_LEAST_BYTES if is_turn else _MOST_BYTES) or step.number - first + 1 >= _MOST_STEPS
         if full or step.number == last_step:
             said = [e.info.human_text for e in transcript.steps[first - 1].entries if e.info.human_text and e.is_users]
             listed.append(Chapter(transcript.steps[first : step.number + 1], said[-1] if said else "", options))
@@ -149,7 +152,7 @@ def summary(entries: Iterable[PlacedBlock], changed: str) -> list[str]:
             ran[call.label] = entry
     names = list(dict.fromkeys(clip(file_name(path), 60) for path, _ in read.most_common(40)))
     last = [_ran(entry) for entry in list(ran.values())[-_LISTED_CALLS:]]
-    lists = {"Changed": changed, "Read": some(names[:_LISTED_FILES], len(read)), "Ran": some(last, len(ran))}
+    lists = {"Changed": changed, "Read": some(names[:_LISTED_FILES], len(read)), "Ran": some(last, len(ran), "earlier")}
     return [f"{verb}: {listed}" for verb, listed in lists.items() if listed]
 
 
@@ -168,8 +171,8 @@ def outcome(entry: PlacedBlock) -> str:
     return f" ({ended})" if (ended := entry.outcome) else ""
 
 
-def some(items: list[str], total: int) -> str:
-    return ", ".join(items) + (f" and {total - len(items)} more" if total > len(items) else "")
+def some(items: list[str], total: int, others: str = "more") -> str:
+    return ", ".join(items) + (f" and {total - len(items)} {others}" if total > len(items) else "")
 
 
 def _ran(entry: PlacedBlock) -> str:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from reefline_rules.analysis.transcript import FRAMING, PlacedBlock, Transcript
 from reefline_rules.conversation import Address, Kind
 from reefline_rules.plan import Cut, Options, Original
-from reefline_rules.ranking.scores import Source, Stretch
+from reefline_rules.ranking.sources import Source, Stretch
 from reefline_rules.render import markers
 from reefline_rules.render.writing import Writing
 

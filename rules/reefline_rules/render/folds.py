@@ -14,7 +14,7 @@ from reefline_rules.analysis.sizes import clip
 from reefline_rules.analysis.transcript import FRAMING, PlacedBlock, Step, Transcript
 from reefline_rules.conversation import Address, Kind, Role
 from reefline_rules.plan import Fold, Options, Rewrite
-from reefline_rules.ranking.scores import Source
+from reefline_rules.ranking.sources import Source
 from reefline_rules.render import chapters, excerpts, markers
 from reefline_rules.render.gists import Gist
 from reefline_rules.render.index import Index
@@ -94,6 +94,7 @@ class FoldWriter:
         order, shown = sorted(texts), Writing()
         for writing in (note, *map(texts.__getitem__, order)):  # as in `Fold.text`
             shown.add(writing).say("\n\n" if writing.text else "")
+        places = chapters.sections_of(self._transcript, [run.entry for run in shown.runs])
         return Fold(
             steps[0].start,
             steps[-1].end,
@@ -103,8 +104,8 @@ class FoldWriter:
             sum(step.tokens for step in steps),
             round(tokens),
             tuple(Rewrite(at, texts[at].text, bool(turn and at == turn[0])) for at in order),
-            tuple((e.step, at, at + length, e.part.start + start) for e, start, length, at in shown.runs),
-            chapters.sections_of(self._transcript, whole),
+            tuple((*places[e.at], at, at + size, e.part.start + n) for e, n, size, at in shown.runs if e.at in places),
+            tuple(chapters.sections_of(self._transcript, whole).values()),
         )
 
     def _explains(self, kind: str) -> bool:
@@ -146,6 +147,7 @@ class FoldWriter:
         source = self._sources.get(entry)
         if source and source.kept:
             source.kept |= {0, source.split.count - 1}  # they hold the tags that say what it is
+            source.chosen = None
             return Writing(self._folded(entry) + "\n").add(excerpts.quoted(self._transcript, source))
         if entry.block.tokens <= SHORT_OUTPUT:
             return Writing().quote_span(entry)

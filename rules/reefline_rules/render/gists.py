@@ -2,13 +2,15 @@
 
 import math
 import re
+from bisect import bisect_right
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from itertools import accumulate
 from typing import NamedTuple
 
-from reefline_rules.analysis.transcript import PlacedBlock, Step
+from reefline_rules.analysis.transcript import PlacedBlock, Step, Transcript
 from reefline_rules.conversation import Kind
-from reefline_rules.ranking.scores import Source
+from reefline_rules.ranking.sources import Source
 from reefline_rules.render import markers
 from reefline_rules.render.writing import Writing
 
@@ -68,6 +70,14 @@ class Gist:
                 spent += each.tokens
                 self.spans.setdefault(each.entry, []).append((each.start, each.end))
         return spent
+
+    def source(self, transcript: Transcript, entry: PlacedBlock) -> Source:
+        """One block of the turn, ready to compete for more room. It starts with the lines that are chosen already."""
+        split, text, spans = transcript.read(entry), entry.block.text, self.spans.get(entry, [])
+        bounds = list(accumulate(split.table["size"].tolist(), initial=0)) if spans else []
+        lines = ((bisect_right(bounds, start) - 1, start, end) for start, end in spans)
+        kept = {n for n, start, end in lines if not (text[bounds[n] : start] + text[end : bounds[n + 1]]).strip()}
+        return Source(entry, split, transcript.unit(entry), kept=kept, gap=GAP_TOKENS)
 
     def write(self, sources: Mapping[PlacedBlock, Source]) -> Writing:
         """The chosen sentences, with the passages and names that the ranking added."""

@@ -8,16 +8,16 @@ from itertools import groupby
 from reefline_rules.analysis.sizes import clip
 from reefline_rules.analysis.tools import Act, file_name
 from reefline_rules.analysis.transcript import PlacedBlock, Step, Transcript
-from reefline_rules.conversation import Kind
+from reefline_rules.conversation import Kind, Role
 from reefline_rules.plan import Options, Original
-from reefline_rules.ranking.scores import Source
-from reefline_rules.render import chapters, excerpts
+from reefline_rules.ranking.sources import Source
+from reefline_rules.render import chapters, excerpts, markers
 from reefline_rules.render.chapters import Chapter
 from reefline_rules.render.writing import Writing
 
 _ENTRY_TOKENS = 90
 _VERBS = {Act.WRITE: "you wrote", Act.EDIT: "your edit of"}
-_FENCES = "```\n```\n"
+_FENCES, _GAP = "```\n```\n", markers.short_gap() + "\n"
 
 
 class Index:
@@ -65,7 +65,7 @@ class Index:
         """A folded block, ready to compete for room."""
         transcript = self._transcript
         opening = transcript.cost(self._title(entry) + _FENCES)
-        return Source(entry, transcript.read(entry), transcript.unit(entry), opening)
+        return Source(entry, transcript.read(entry), transcript.unit(entry), opening, gap=transcript.cost(_GAP))
 
     def changed(self, steps: list[Step]) -> str:
         """The files that these steps were the last to change."""
@@ -85,7 +85,7 @@ class Index:
             entries = [entry for step in run for entry in step.entries]
             lines = [f"## {chapters.span(run)} ({chapter.id})", *chapters.summary(entries, self.changed(run))]
             listing = (source for entry in entries if (source := sources.get(entry)) and source.listed)
-            parts.append(Writing("\n".join([*lines, *_mentions(listing, self._named.keys())])))
+            parts.append(Writing("\n".join([*lines, *_mentions(listing, " ".join(lines))])))
             for entry in entries:
                 if entry in words:
                     parts.append(self.whole(entry))
@@ -100,7 +100,9 @@ class Index:
     def _quote(self, entry: PlacedBlock, body: Writing) -> list[Writing]:
         if change := self._next_change(entry):
             self.evidence_reach = max(self.evidence_reach, self._transcript.reach_of(change))
-        return [Writing(self._title(entry)).add(excerpts.fenced(body))] if body.runs else []
+        if entry.role is Role.MODEL and entry.block.kind is not Kind.RESULT and "\n" not in body.text[:-1]:
+            return [Writing(self._title(entry) + " ").add(body)] if body.runs else []
+        return [Writing(self._title(entry) + "\n").add(excerpts.fenced(body))] if body.runs else []
 
     def _next_change(self, entry: PlacedBlock) -> PlacedBlock | None:
         """The first later call that changed a file which this block is about."""
@@ -117,21 +119,22 @@ class Index:
         else:
             what = f"{_VERBS[call.act]} {call.subject}" if call.act in _VERBS else f"your call to {call.tool}"
         changed = " (file changed since)" if self._next_change(entry) else ""
-        return f"Step {entry.step}, {what}{chapters.outcome(entry)}{changed}:\n"
+        return f"Step {entry.step}, {what}{chapters.outcome(entry)}{changed}:"
 
 
-def _mentions(sources: Iterable[Source], changed: Collection[str]) -> list[str]:
+def _mentions(sources: Iterable[Source], heading: str) -> list[str]:
     """Names from text that is not quoted, by the file or the command that they came from."""
     places = defaultdict[str, list[str]](list)
     for source in sources:
-        places[_place(source.entry)] += source.listed
-    lines = []
+        places[_place(source.entry)] += [name for name in source.listed if name not in heading]
+    lines, files = [], []
     for place, names in places.items():
         path = next((name for name in names if name == place or name.endswith(f"/{place}")), place)
         if rest := ", ".join(name for name in names if name != path):
             lines.append(f"- {path}: {rest}")
-        elif path not in changed or chapters.path_label(path) != path:
-            lines.append(f"- {path}")
+        elif names:
+            files.append(path)
+    lines += [f"- other files: {', '.join(files)}"] if files else []
     return ["Names seen, by where:", *lines] if lines else []
 
 

@@ -15,7 +15,7 @@ def of_plan(transcript: Transcript, plan: Plan, options: Options) -> tuple[Origi
     wanted = {id for fold in plan.folds for id in fold.ids}
     last = sum(step.start < plan.folds[-1].end for step in transcript.steps[1:]) if wanted else 0
     for most in range(MOST_LISTED, 0, -1):  # a plan does not say how many entries its index had room for
-        for chapter in chapters(transcript, last, options, most) if wanted else ():
+        for chapter in chapters(transcript, last, options, most, version_1=not plan.step_starts) if wanted else ():
             if chapter.id in wanted:
                 wanted.remove(chapter.id)
                 found += chapter.originals()

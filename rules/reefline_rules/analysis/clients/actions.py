@@ -39,6 +39,8 @@ _LABELLED = re.compile(r"^(?:Action|ACTION|TOOL|Tool|RUN|COMMAND|CALL|EXEC\w*)(?
 _INPUT = re.compile(r"\s*(?:Action Input|Input|INPUT|Args|ARGS|Arguments)(?: \d+)?:\s*")
 _REPLACEMENT = re.compile(r"^(\S{1,300})\n(?:```\w*\n)?<{7} SEARCH$", re.MULTILINE)
 _FENCE = re.compile(r"^```+[\w-]*[ \t]*\r?\n", re.MULTILINE)
+_SHELL_FENCE = re.compile(r"`+(?:\w*(?:bash|shell)|z?sh\b)")
+_RESTATED = "\nCalling tools:\n"  # smolagents adds the action again
 _FILE_HEADER = re.compile(rf"({_NAME})\n(?:file|path): (\S{{1,300}})\n")
 _LAST_LINE = re.compile(rf"(?:\$ \S|{_NAME}[(\[].*[)\]]$)")
 
@@ -48,7 +50,7 @@ def find_action(text: str) -> Action | None:
         return None
     for reader in (_whole_json, _markup, _labelled, _replacement, _fenced, _last_line):
         if action := reader(text):
-            return action
+            return action._replace(end=len(text)) if text.startswith(_RESTATED, action.end) else action
     return None
 
 
@@ -164,7 +166,7 @@ def _fenced(text: str) -> Action | None:
     strength = Strength.CODE if len(text) - at <= _TRAILING else Strength.NONE
     if header := _FILE_HEADER.match(code):
         return Action(start, at, header[1], {"path": header[2], "content": code[header.end() :]}, strength)
-    return Action(start, at, "shell", {"command": code}, strength)
+    return Action(start, at, "shell" if _SHELL_FENCE.match(last[0][0]) else "code", {"command": code}, strength)
 
 
 def _last_line(text: str) -> Action | None:
