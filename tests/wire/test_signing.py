@@ -153,4 +153,4 @@ def test_without_the_aws_extra_streams_pass_and_a_signing_route_says_what_to_ins
         [sys.executable, "-c", WITHOUT_BOTOCORE, "serve", *flags], capture_output=True, text=True, timeout=120
     )
     assert run.returncode and run.stdout.startswith("passed on")
-    assert "pip install 'reefline[aws]'" in run.stderr and "Traceback" not in run.stderr
+    assert "pip install '.[aws]'" in run.stderr and "Traceback" not in run.stderr

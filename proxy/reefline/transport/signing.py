@@ -51,7 +51,7 @@ class Signer:
         self._sessions: dict[str | None, Any] = {}
         self._lock = threading.Lock()
         if self._profiles and not find_spec("botocore"):
-            raise SettingsError(f"routes.{next(iter(self._profiles))} signs for AWS: pip install 'reefline[aws]'")
+            raise SettingsError(f"routes.{next(iter(self._profiles))} needs the aws extra: pip install '.[aws]'")
 
     def sign(self, request: Request) -> Request:
         """Blocks while botocore finds or renews credentials. Raises `UpstreamError`."""

@@ -194,7 +194,7 @@ def _botocore_eventstream() -> Any:
     try:
         from botocore import eventstream
     except ImportError:
-        log.warning("Bedrock's streams pass unread, so their usage is unknown. Install reefline[aws] to read them")
+        log.warning("Bedrock's streams pass unread, so their usage is unknown. Install the aws extra to read them")
         return None
     return eventstream
 
