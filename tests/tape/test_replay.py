@@ -8,7 +8,7 @@ from aiohttp import ClientPayloadError, web
 from google import genai
 
 from reefline.tape.reading import load
-from reefline.testing.standin import DIALECTS, Agent, Provider, Turn, coding_session
+from reefline.testing.standin import DIALECTS, FURTHER_DIALECTS, Agent, Provider, Turn, coding_session
 from tests.harness import journal, marker_ids
 
 HELLO = [{"role": "user", "content": "Hello."}]
@@ -20,6 +20,10 @@ def asking(url, text):
 
 def replies(exchanges):
     return [(each.status, each.headers.get("content-type"), each.body) for each in exchanges]
+
+
+def outline(records):
+    return [(r.outcome, r.overflows, r.bytes_in, r.bytes_out, r.conversation, r.window, bool(r.plan)) for r in records]
 
 
 async def through_the_sdks(url):
@@ -51,19 +55,24 @@ async def test_the_sdks_get_the_same_bytes_with_the_upstream_gone(recording, rep
     assert all(b"Ahoy" in each for each in recorded)
 
 
-@pytest.mark.parametrize("dialect", DIALECTS)
+@pytest.mark.parametrize("dialect", [*DIALECTS, *FURTHER_DIALECTS])
 @pytest.mark.parametrize("window", [9000, None], ids=["window set", "learned from refusals"])
 async def test_a_long_job_goes_the_same_way(provider, recording, replaying, dialect, window):
+    if dialect == "ollama" and not window:
+        pytest.skip("Ollama cuts a prompt that is too long, instead of refusing it")
     provider.window = 9000
     async with recording(window=window) as server:
         recorded = await Agent(dialect, coding_session(40), server.url).play()
         then = await journal(server)
     sent, ids = len(provider.requests), marker_ids(provider.requests[-1].text)
-    async with replaying(strict=True) as server:
-        assert replies(await Agent(dialect, coding_session(40), server.url).play()) == replies(recorded)
-        now = await journal(server)
-        assert ids and all([await server.store.archive.original(id) for id in ids])
-    assert [(r.outcome, r.overflows, r.bytes_out) for r in now] == [(r.outcome, r.overflows, r.bytes_out) for r in then]
+    for strict in (False, True):
+        async with replaying(strict=strict) as server:
+            played = await Agent(dialect, coding_session(40), server.url).play()
+            now = await journal(server)
+            assert ids and all([await server.store.archive.original(id) for id in ids])
+            assert all([await server.store.plans.plan(record.plan) for record in now if record.plan])
+        assert replies(played) == replies(recorded) and outline(now) == outline(then)
+        assert {each.headers["X-Reefline-Request"] for each in played} == {record.id for record in now}
     assert len(recorded) == 40 and len(provider.requests) == sent and bool(provider.overflows) == (window is None)
 
 

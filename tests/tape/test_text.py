@@ -74,7 +74,7 @@ async def test_a_changed_line_of_a_prompt_is_one_changed_line(recording, answeri
                 await send(server, request(system=prompt, user=question))
         versions.append(tape.read_text().splitlines())
     assert versions[0] == versions[1]
-    assert [line for line in difflib.ndiff(*versions[1:]) if line[0] in "+-"] == [
+    assert [line for line in difflib.ndiff(*(each[:-1] for each in versions[1:])) if line[0] in "+-"] == [
         r"-         >Rule 17: be careful with thing 17.\n",
         r"+         >Rule 17: be cordial with thing 17.\n",
     ]
@@ -97,7 +97,7 @@ async def test_a_cut_or_conflicted_tape_never_gives_half_a_reply(recording, answ
         for question in "AB":
             await send(server, request(user=question))
     whole = tape.read_text().splitlines(keepends=True)
-    tape.write_text("".join(whole[:-2]))
+    tape.write_text("".join(whole[:-4]))
     assert load(tape).cut and len(load(tape).exchanges) == 1
     tape.write_text("".join([*whole[:7], "<<<<<<< HEAD\n", *whole[7:]]))
     with pytest.raises(TapeError, match="damaged at line 8"):

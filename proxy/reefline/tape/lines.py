@@ -1,6 +1,6 @@
 """The JSON lines of a tape, as docs/tapes.md describes them. Add fields with defaults, and rename none."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -167,6 +167,10 @@ class Figures(Line, tag="figures"):
     tokens_out: int = 0
     usage: Usage | None = None
     seen: dict[str, list[Any]] = {}
+    plan: int = 0
+    """Numbers the run's plans from 1."""
+    journal: dict[str, Any] = {}
+    """The rest of the record, if nothing was decided at this request."""
 
 
 Entry = Recording | Pieces | Links | Counts | Inherited | Exchange | Figures
@@ -180,10 +184,16 @@ class BodyTable:
         self._pieces: dict[bytes, int] = {}
         self._links: dict[tuple[int, int], int] = {}
         self._new: list[Entry] = []
+        self._last: tuple[list[bytes], list[int]] = [], [NO_LINK]
 
     def add(self, parts: Parts) -> Body:
-        before, messages, after = map(self._number, parts)
-        return Body(before, self._link(messages), after)
+        """Only the messages that follow those of the last body are looked up."""
+        before, (last, links) = self._number(parts.before), self._last
+        shared = next((n for n in (len(last), len(last) - 1) if parts.messages[:n] == last[:n]), 0)
+        links = links[: shared + 1]
+        links += self._link(links[-1], self._number(parts.messages[shared:]))
+        self._last = parts.messages, links
+        return Body(before, links[-1], self._number(parts.after))
 
     def drain(self) -> list[Entry]:
         """The lines that the bodies since the last call refer to."""
@@ -197,10 +207,10 @@ class BodyTable:
             self._new.append(Pieces([pack(self._stored(piece)) for piece in fresh]))
         return [known[piece] for piece in pieces]
 
-    def _link(self, pieces: list[int]) -> int:
-        link, known = NO_LINK, len(self._links)
+    def _link(self, link: int, pieces: list[int]) -> Iterator[int]:
+        known = len(self._links)
         for position, piece in enumerate(pieces):
             after, link = link, self._links.setdefault((link, piece), len(self._links))
             if link == known:  # the first new link; those that follow it are new too
                 self._new.append(Links(after, pieces[position:]))
-        return link
+            yield link

@@ -36,18 +36,21 @@ class Run:
     inherited: list[lines.Inherited] = field(default_factory=list)
     exchanges: dict[int, lines.Exchange] = field(default_factory=dict)
     figures: dict[int, lines.Figures] = field(default_factory=dict)
+    _last: tuple[int, list[bytes]] = field(default_factory=lambda: (NO_LINK, []))
 
     def envelope(self, body: Body) -> Parts:
         """The body without its messages."""
         return Parts([self.pieces[n] for n in body.before], [], [self.pieces[n] for n in body.after])
 
     def parts(self, body: Body) -> Parts:
-        parts, link = self.envelope(body), body.messages
-        while link != NO_LINK:
+        """Only the links that follow the body last asked for are walked."""
+        (known, earlier), link, newest = self._last, body.messages, []
+        while link not in (NO_LINK, known):
             link, piece = self.links[link]
-            parts.messages.append(piece)
-        parts.messages.reverse()
-        return parts
+            newest.append(piece)
+        messages = (earlier if link == known else []) + newest[::-1]
+        self._last = body.messages, messages
+        return self.envelope(body)._replace(messages=messages)
 
     def size(self, body: Body) -> int:
         return sum(len(self.pieces[n]) for n in (*body.before, *body.after)) + self.sizes[body.messages]

@@ -20,6 +20,7 @@ from reefline.tape.file import TapeFile
 from reefline.tape.privacy import Scrubber
 from reefline.tape.recording.watched_plans import Watched
 from reefline.tape.recording.writer import CapturedReply, Writer
+from reefline.tape.replay.routine import FIGURES, routine_fields
 from reefline.transport.types import Client, Head, ReplayHook, Reply, Request, Send, UpstreamError
 from reefline.wire.compression import readable_offer
 from reefline.wire.tokens import BYTES, Tokenizer, TokenizerLoader
@@ -65,10 +66,14 @@ class Recorder:
         self.unreached: dict[int, str] = {}
         """Why requests got no reply from the upstream, by their hashes. One that is answered on a retry goes again."""
         self.salt = ""
-        """If set, markers' ids are made from this, and come out the same in every recording."""
+        """Set it to have the same requests give the same tape every time. Markers' ids are then made from it."""
+        self._plans = {"": 0}
         self._numbers = itertools.count()
         self._thread = ThreadPoolExecutor(1, "tape")
         self._stopped = False
+
+    def plan_number(self, id: str) -> int:
+        return self._plans.setdefault(id, len(self._plans))
 
     def next_number(self) -> int:
         return next(self._numbers)
@@ -77,6 +82,8 @@ class Recorder:
         masks = self.settings.redact or self.settings.mask_secrets
         if masks and "br" in (offer := request.headers.get("Accept-Encoding", "")).replace("*", "br"):
             request.headers["Accept-Encoding"] = readable_offer(offer)
+        if self.salt:
+            await self.tokenizers.wait_until_ready()  # or chance would decide how the first requests are counted
         take = _ExchangeRecorder(self, number, request, send, client)
         try:
             await pipeline.handle(request, take.send, take, take)
@@ -160,11 +167,10 @@ class _ExchangeRecorder(ReplayHook):
         return value
 
     def done(self, record: Record) -> None:
-        names = ("model", "outcome", "reason", "tokens_in", "tokens_out", "usage")
-        figures = lines.Figures(self._exchange.number, **{name: getattr(record, name) for name in names})
-        figures.seen = self._seen
+        figures = lines.Figures(self._exchange.number, **{name: getattr(record, name) for name in FIGURES})
+        figures.seen, figures.plan = self._seen, self._recorder.plan_number(record.plan)
         if not (self._sent and self._sent[-1].kept.error):
-            self._recorder.later(partial(self._recorder.write, figures))
+            self._recorder.later(partial(self._write_figures, figures, routine_fields(record)))
 
     async def send(self, request: Request) -> Reply:
         self._sent.append(sent := _Sent(lines.Attempt([], lines.Body())))
@@ -199,6 +205,11 @@ class _ExchangeRecorder(ReplayHook):
     def finish(self) -> Future[None]:
         self._exchange.ms, self._exchange.seen, self._seen = self._ms(), self._seen, {}
         return self._recorder.later(partial(self._write, self._recorder.store.news()))
+
+    def _write_figures(self, figures: lines.Figures, journal: dict[str, Any]) -> None:
+        scrub = self._recorder.scrubber.text
+        figures.journal = {name: scrub(value) if isinstance(value, str) else value for name, value in journal.items()}
+        self._recorder.write(figures)
 
     def _keep_received(self) -> None:
         exchange = self._exchange

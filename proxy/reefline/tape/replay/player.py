@@ -13,6 +13,7 @@ import aiohttp
 from reefline._util.terminal import printable
 from reefline.journal.writer import Journal
 from reefline.pipeline import error_replies
+from reefline.pipeline.relay import REQUEST_HEADER
 from reefline.settings.model import Settings
 from reefline.store.base import Store
 from reefline.tape.bodies import Parts, plain, split
@@ -85,19 +86,20 @@ class Player:
                 record = record_of(request)
                 record.status, record.reason, record.bytes_out = 400, "tape-miss", 0
                 self._journal.add(record)
+                id = record.id
         if found:
             recorded, reply = found
             taken(recorded)
-            fault, refusal = await self._stages[recorded.run].rerun(recorded)
+            id, fault, refusal = await self._stages[recorded.run].rerun(recorded, request)
             if not fault:
-                await (give(client, refusal) if refusal else self._play(reply, recorded.exchange.ms, client, began))
+                await (give(client, refusal) if refusal else self._play(reply, id, recorded.exchange.ms, client, began))
                 return True
             fault = (
                 f"Strict replay of {recorded} on {self._tape.path.name} failed: {fault}. {self._caller.after_strict}"
             )
         self._fail(fault := printable(fault))
         head, body = error_replies.error(error_replies.dialect_for(request), 400, fault)
-        head.headers["x-should-retry"] = "false"
+        head.headers.update({"x-should-retry": "false", REQUEST_HEADER: id})
         await give(client, (head, body))
         return True
 
@@ -174,7 +176,7 @@ class Player:
             f"{difference.describe('the tape', 'this request')}. {self._caller.after_miss}"
         )
 
-    async def _play(self, reply: Reply | None, total_ms: int, client: Client, began: float) -> None:
+    async def _play(self, reply: Reply | None, id: str, total_ms: int, client: Client, began: float) -> None:
         async def until(ms: int) -> None:
             if self._settings.pace == "recorded":
                 await asyncio.sleep(began + ms / 1000 - time.perf_counter())
@@ -183,7 +185,8 @@ class Player:
             for n, (ms, chunk) in enumerate(chunks_of(reply)):
                 await until(ms)
                 if n == 0:
-                    await client.begin(head_of(reply))
+                    (head := head_of(reply)).headers[REQUEST_HEADER] = id
+                    await client.begin(head)
                 await client.write(chunk)
         await until(total_ms)
         if reply and reply.ending == "complete":

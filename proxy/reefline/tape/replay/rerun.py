@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar, cast
 
 import aiohttp
 import msgspec
@@ -23,15 +23,26 @@ from reefline.tape.matching.difference import between_bodies
 from reefline.tape.offline import Canned, Sink
 from reefline.tape.privacy import ANY_MASK
 from reefline.tape.reading import Recorded, Run
-from reefline.tape.recorded_settings import as_recorded, for_replay
+from reefline.tape.recorded_settings import as_recorded, for_replay, recording_of
 from reefline.tape.recording.writer import count_key
+from reefline.tape.replay.routine import routine_record
 from reefline.tape.replay.sandbox import Sandboxed
+from reefline.transport.routes import Route
 from reefline.transport.types import Answer, Head, ReplayHook, Reply, Request, UpstreamError
 from reefline.wire.tokens import BYTES, Tokenizer, TokenizerLoader
 
 T = TypeVar("T")
 
 _ANY_WINDOW = 1 << 40  # keeps `Windows` from looking for one: the tape supplies it
+
+
+class Rerun(NamedTuple):
+    id: str
+    """Of its record in the journal."""
+    fault: str = ""
+    """How strict mode fails, if it does."""
+    refusal: Answer | None = None
+    """What today's window calls for, if the tape has none."""
 
 
 class ReplayPipeline:
@@ -45,6 +56,8 @@ class ReplayPipeline:
         """The exchanges whose forwarded bytes strict mode could not check."""
         self._then = as_recorded(today, run.recording)
         self._settings = settings = for_replay(today, run.recording).but(judge="off", record_misses=False)
+        self._is_as_recorded = not self._strict and recording_of(settings).settings == run.recording.settings
+        self._plans = {0: ""}
         own = Sandboxed(store, run.inherited)
         sandbox = replace(store, plans=own, values=own)
         self._windows = Windows(settings.but(window=_ANY_WINDOW, models={}), sandbox, session)
@@ -52,23 +65,35 @@ class ReplayPipeline:
         self._pipeline = Pipeline(settings, sandbox, self._windows, Judge(settings, sandbox, True), self._tokenizers)
         self._pipeline.journal = journal
 
-    async def rerun(self, recorded: Recorded) -> tuple[str, Answer | None]:
-        """How strict mode fails, if it does; and the refusal that today's window calls for, if the tape has none."""
+    async def rerun(self, recorded: Recorded, live: Request) -> Rerun:
+        if record := self._routine(recorded, live):
+            self._pipeline.journal.add(record)
+            return Rerun(record.id)
         unit, sink = recorded.exchange.unit, Sink()
         self._tokenizers.tokenizer = BYTES if unit == BYTES.unit else Tokenizer(unit, self._count)
         request, script = recorded.request(), _Script(recorded, self._strict)
         resized = self._resize(recorded, script.seen)
         await self._pipeline.handle(request, script.send, sink, script)
-        await script.finished.wait()
+        record = await script.record
+        if recorded.figures and recorded.figures.plan:
+            self._plans[recorded.figures.plan] = record.plan
         self.uncompared += [] if script.compared else [recorded.number]
         expected = len(recorded.exchange.attempts)
         if self._strict and script.sent < expected and recorded.exchange.reply:
             script.fault = script.fault or f"the tape forwards it {expected} times, and today's rules {script.sent}"
-        return script.fault, sink.answer if resized and expected and not script.sent else None
+        return Rerun(record.id, script.fault, sink.answer if resized and expected and not script.sent else None)
 
     async def close(self) -> None:
         await self._pipeline.close()
         await self._windows.close()
+
+    def _routine(self, recorded: Recorded, live: Request) -> Record | None:
+        """Under the tape's own settings, only a request at which a plan was made has to be worked through again."""
+        exchange, figures = recorded.exchange, recorded.figures
+        if not (self._is_as_recorded and figures and figures.journal and figures.plan in self._plans):
+            return None
+        request = live._replace(route=Route(exchange.route, ""), target=exchange.target, caller=exchange.caller)
+        return routine_record(request, figures, self._plans[figures.plan])
 
     def _count(self, text: str) -> int:
         """Text that the recording never counted can only come of other rules or settings."""
@@ -96,7 +121,7 @@ class _Script(ReplayHook):
         early = recorded.exchange.seen
         self.seen = {name: early.get(name, []) + late.get(name, []) for name in early | late}
         self.sent, self.fault, self.compared = 0, "", True
-        self.finished = asyncio.Event()
+        self.record = asyncio.Future[Record]()
 
     def record_or_replay(self, name: str, value: T, kind: Any = None) -> T:
         if not (values := self.seen.get(name)):
@@ -107,7 +132,8 @@ class _Script(ReplayHook):
         return value
 
     def done(self, record: Record) -> None:
-        self.finished.set()
+        if not self.record.cancelled():  # the client may have left
+            self.record.set_result(record)
 
     async def send(self, request: Request) -> Reply:
         exchange, self.sent = self._recorded.exchange, self.sent + 1

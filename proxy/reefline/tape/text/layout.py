@@ -15,7 +15,7 @@ LINE_ENDS = {">": "", "|": "\n", "/": "\r\n"}
 
 
 class End(Struct, omit_defaults=True):
-    """The rest of an exchange: what a replay needs, and a reviewer does not."""
+    """The line that completes an exchange."""
 
     route: str
     route_window: int | None = None
@@ -23,6 +23,11 @@ class End(Struct, omit_defaults=True):
     attempts: Annotated[int, Meta(le=100)] = 1
     errors: dict[int, str] = {}
     ms: int = 0
+
+
+class Numbers(Struct, omit_defaults=True):
+    """An exchange's sizes and decisions. They change with any edit, so those of all exchanges share one last line."""
+
     unit: str = "bytes"
     seen: dict[str, list[Any]] = {}
     figures: dict[str, Any] = {}

@@ -11,7 +11,7 @@ from reefline.tape import lines
 from reefline.tape.bodies import Parts
 from reefline.tape.lines import BodyTable, Exchange, Figures, Headers, Recording, Reply, pack
 from reefline.tape.replies import is_stream
-from reefline.tape.text.layout import GUTTER, LINE_ENDS, End, Part, Stream
+from reefline.tape.text.layout import GUTTER, LINE_ENDS, End, Numbers, Part, Stream
 
 _REPEAT = re.compile(r"parts (\d+)-(\d+) of the body (\d+) back")
 _RECORDING = re.compile(rb"(?m)^(?=recording )")
@@ -52,14 +52,14 @@ class Parser:
             self._draft = _Draft(*rest.strip().split(" ", 1), headers=self._headers)
         elif keyword == "inherits":
             return [_decode(rest, lines.Inherited)]
-        elif keyword == "counts":
-            return [lines.Counts(_decode(rest, list[tuple[int, int]]))]
+        elif keyword == "numbers":
+            return self._with_numbers(*_decode(rest, tuple[list[Numbers], list[tuple[int, int]]]))
         else:
             raise ValueError(f"a line cannot begin with {line[:GUTTER]!r} here")
         return ()
 
     def _begin(self) -> None:
-        self._table, self._number, self._headers = BodyTable(), 0, Headers()
+        self._table, self._exchanges, self._headers = BodyTable(), list[Exchange](), Headers()
         self._bodies: list[list[Part]] = []
 
     def _finish(self, draft: "_Draft", end: End) -> list[lines.Entry]:
@@ -71,14 +71,30 @@ class Parser:
             lines.Attempt(draft.headers, bodies.get(n, received), replies.get(n), end.errors.get(n, ""))
             for n in range(1, end.attempts + 1)
         ]
-        kept: dict[str, Any] = {
-            name: getattr(end, name) for name in ("route", "route_window", "caller", "ms", "unit", "seen")
-        }
-        kept |= {"method": draft.method, "target": draft.target, "headers": draft.headers, "body": received}
-        exchange = Exchange(number=self._number, time=0, attempts=attempts, reply=replies.get(0), **kept)
-        figures = [msgspec.convert(end.figures | {"number": self._number}, Figures)] if end.figures else []
-        self._draft, self._number, self._headers = None, self._number + 1, draft.headers
-        return [*self._table.drain(), exchange, *figures]
+        exchange = Exchange(
+            number=len(self._exchanges),
+            time=0,
+            ms=end.ms,
+            method=draft.method,
+            route=end.route,
+            route_window=end.route_window,
+            target=draft.target,
+            caller=end.caller,
+            headers=draft.headers,
+            body=received,
+            attempts=attempts,
+            reply=replies.get(0),
+        )
+        self._exchanges.append(exchange)
+        self._draft, self._headers = None, draft.headers
+        return [*self._table.drain(), exchange]
+
+    def _with_numbers(self, numbers: list[Numbers], counts: list[tuple[int, int]]) -> Iterator[lines.Entry]:
+        """If an exchange has been added or removed by hand, they no longer fit, and a replay does without them."""
+        yield lines.Counts(counts)
+        for exchange, own in zip(self._exchanges, numbers, strict=True) if len(numbers) == len(self._exchanges) else ():
+            exchange.unit, exchange.seen = own.unit, own.seen
+            yield from [msgspec.convert(own.figures | {"number": exchange.number}, Figures)] if own.figures else ()
 
 
 class _ReplyDraft:
@@ -116,7 +132,9 @@ class _Draft:
             self._keyword, self._data = keyword, [_unmarked(rest)]
         elif keyword == "repeat" and (found := _REPEAT.fullmatch(rest.strip())):
             first, last, back = map(int, found.groups())
-            self.bodies[self._attempt] += [earlier[-back][n] for n in range(first - 1, last)]
+            if not (back and 0 < first <= last <= len(earlier[-back])):
+                raise LookupError
+            self.bodies[self._attempt] += earlier[-back][first - 1 : last]
         elif keyword == "forward":
             self.close_body(earlier)
             self._attempt = int(rest)
@@ -152,10 +170,11 @@ def _unmarked(line: str) -> bytes:
 
 
 def _parts(flat: list[Part]) -> Parts:
-    parts = Parts([], [], [])
-    for keyword, data in flat:
-        (parts.messages if keyword == "message" else parts.after if parts.messages else parts.before).append(data)
-    return parts
+    """The messages stand together, between the fields."""
+    keywords, data = zip(*flat, strict=True)
+    start = keywords.index("message") if "message" in keywords else len(flat)
+    end = start + keywords.count("message")
+    return Parts(list(data[:start]), list(data[start:end]), list(data[end:]))
 
 
 def _decode(text: str | bytes, kind: Any) -> Any:

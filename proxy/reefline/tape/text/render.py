@@ -14,13 +14,12 @@ from reefline.tape import lines
 from reefline.tape.bodies import Parts
 from reefline.tape.lines import Exchange, Figures, Headers, Recording, Reply, pack, unpack
 from reefline.tape.replies import decompressed, is_stream
-from reefline.tape.text.layout import GUTTER, LINE_ENDS, End, Part, Stream
+from reefline.tape.text.layout import GUTTER, LINE_ENDS, End, Numbers, Part, Stream
 
-_LONG_LINE = 100
+_LONG_LINE, _PARAGRAPH = 100, 240
 _AFTER_ESCAPED_NEWLINE = re.compile(r"(?<=\\n)")
-_AT_A_SENTENCE_OR_FIELD = re.compile(
-    r'(?<=[.!?])(?= )|(?<=。)|(?=, ?\{)|(?=, ?"(?:content|text|description|arguments|input|output|choices|usage)\w*":)'
-)
+_AT_A_FIELD = re.compile(r'(?=, ?\{)|(?=, ?"(?:content|text|description|arguments|input|output|choices|usage)\w*":)')
+_AT_A_SENTENCE = re.compile(r"(?<=[.!?])(?= )|(?<=。)")
 _WORTH_A_REPEAT = 60  # bytes
 _IMPLIED = ("type", "number")
 _OF_NO_USE = re.compile(r"(?i)x-stainless-.*|accept(-\w+)?|date")
@@ -39,7 +38,7 @@ def render(section: Section, timed: bool) -> bytes:
     """Only a `timed` section can be replayed at its recorded pace."""
     written = [_json_line("recording", replace(section.recording, time=0))]
     written += [_json_line("inherits", each) for each in section.inherited]
-    bodies, last_headers = _Bodies(), Headers()
+    bodies, last_headers, numbers = _Bodies(), Headers(), list[Numbers]()
     for exchange, figures, parts_of in section.exchanges:
         written += ["", f"{'request':<{GUTTER}} {exchange.method} {exchange.target}"]
         headers = [each for each in _useful(exchange.headers) if each[1] != MASK]
@@ -57,10 +56,10 @@ def render(section: Section, timed: bool) -> bytes:
         errors = {number: each.error for number, each in enumerate(exchange.attempts, 1) if each.error}
         told = {name: value for name, value in (msgspec.to_builtins(figures) or {}).items() if name not in _IMPLIED}
         where = exchange.route, exchange.route_window, exchange.caller
-        end = End(*where, len(exchange.attempts), errors, exchange.ms * timed, exchange.unit, exchange.seen, told)
-        written.append(_json_line("end", end))
+        written.append(_json_line("end", End(*where, len(exchange.attempts), errors, exchange.ms * timed)))
+        numbers.append(Numbers(exchange.unit, exchange.seen, told))
         last_headers = headers
-    written += ["", _json_line("counts", sorted(section.counts.items()))] if section.counts else []
+    written += ["", _json_line("numbers", (numbers, sorted(section.counts.items())))] if numbers else []
     return "\n".join(["", *written, ""]).encode()
 
 
@@ -102,7 +101,8 @@ def _marked(text: str, wrap: bool) -> Iterator[str]:
 
 
 def _wrapped(line: str) -> list[str]:
-    return _AT_A_SENTENCE_OR_FIELD.split(line) if len(line) > _LONG_LINE else [line]
+    fields = _AT_A_FIELD.split(line) if len(line) > _LONG_LINE else [line]
+    return [part for each in fields for part in (_AT_A_SENTENCE.split(each) if len(each) > _PARAGRAPH else [each])]
 
 
 class _Bodies:
