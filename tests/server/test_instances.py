@@ -8,6 +8,7 @@ import pytest
 from reefline.errors import ReeflineError
 from reefline.server.instances import Instance, announced, running
 from reefline.server.sockets import bound
+from reefline.testing.standin import Agent, coding_session
 
 
 @pytest.fixture
@@ -54,3 +55,14 @@ def test_every_address_of_a_name_gets_the_same_port_and_a_taken_one_is_named():
 async def test_the_banner_and_status_say_where_relief_starts(serve, command, settings, words):
     served = await serve(**settings)
     assert words in (await command("status"))[1] and words in served.output
+
+
+async def test_status_lists_what_was_learned_with_no_proxy_running(serve, provider, command):
+    provider.window, served = 9000, await serve(window=50_000)
+    assert not (await Agent("chat", coding_session(60), served.url).play(every=60))[-1].error
+    await served.stop()
+    output = (await command("status"))[1]
+    assert "No proxy is running" in output and "a window of 9,000 tokens" in output and "reefline forget" in output
+    assert [lesson["limit"] for lesson in json.loads((await command("status", "--json"))[1])["lessons"]] == [9000]
+    await command("forget")
+    assert "Learned" not in (await command("status"))[1]

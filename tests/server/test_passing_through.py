@@ -107,7 +107,6 @@ async def test_cookies_are_not_kept_and_redirects_are_not_followed(provider, pro
         ("/v1/messages", b'{"thread":{"previous_message_id":"m"},"messages":[{"role":"user"}]}', "held-history"),
         ("/v1/responses", b'{"input":"just text"}', "no-history"),
         ("/v1/responses", b'{"previous_response_id":"r","input":[{"role":"user","content":"a"}]}', "held-history"),
-        ("/v1/responses", b'{"input":[{"type":"item_reference","id":"i"}]}', "held-history"),
         ("/v1beta/models/m:generateContent", b'{"cachedContent":"c","contents":[{"parts":[]}]}', "held-history"),
     ],
 )

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import msgspec
+from msgspec.structs import asdict
 
 from reefline.cli.options import add_json, add_settings
 from reefline.cli.serve import describe_trigger
@@ -16,10 +17,12 @@ from reefline.cli.tables import table
 from reefline.judge import standings
 from reefline.server.instances import running
 from reefline.settings.model import FIELDS, Settings
+from reefline.sizing.windows.lesson_book import LessonBook
 from reefline.store import opened
 
 _SHOWN_APART = ("host", "port", "workers", "upstream", "routes", "judge", "window", "prefer", "trigger", "tokenizer")
 _PATIENCE_S = 3.0
+_LESSONS_SHOWN = 20
 _PREFERENCES = {"auto": "auto: cost for a model that has a price, and context for any other"}
 
 
@@ -83,11 +86,20 @@ def _silent(proxy: Mapping[str, Any]) -> str:
 async def _from_the_store(settings: Settings) -> Any:
     """What holds whether or not a proxy is running."""
     async with opened(settings) as store:
-        found = {"judge_records": await standings(store), "last_relief": await store.journal.latest(["relieved"])}
+        lessons = await LessonBook(store.values).read()
+        found = {
+            "lessons": [asdict(lesson) | {"summary": lesson.describe()} for lesson in lessons],
+            "judge_records": await standings(store),
+            "last_relief": await store.journal.latest(["relieved"]),
+        }
         return msgspec.to_builtins(found)
 
 
 def _stored_parts(stored: Mapping[str, Any]) -> Iterator[str]:
+    if lessons := stored["lessons"]:
+        rows = [[f"{lesson['summary']}, until {_when(lesson['until'])}"] for lesson in lessons[-_LESSONS_SHOWN:]]
+        more = [[f"and {len(lessons) - len(rows):,} older ones; --json lists all"]] if len(lessons) > len(rows) else []
+        yield "Learned from providers and clients (`reefline forget` clears it):\n" + table(rows + more, indent="  ")
     if records := stored["judge_records"]:
         yield table([[record["summary"]] for record in records])
     yield table([[_relief_line(stored["last_relief"])]])
