@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AsyncExitStack
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import msgspec
 
@@ -19,6 +19,7 @@ from reefline.errors import ReeflineError
 from reefline.settings.model import Settings
 
 if TYPE_CHECKING:
+    from reefline.judge import Standing
     from reefline.simulate.results import Figures, Result
 
 _PATIENT_S = 600.0  # live, the judge is asked ahead while the model thinks; here there is no such time
@@ -29,15 +30,26 @@ _ROWS: dict[str, Callable[["Figures"], object]] = {
     "Input tokens": lambda figures: figures.input_tokens,
     "  read from the cache": lambda figures: percent(figures.cached_tokens / (figures.input_tokens or 1)),
     "Cost, with caching": lambda figures: dollars(figures.cost),
-    "Reliefs": lambda figures: figures.reliefs,
+    "Reliefs or compactions": lambda figures: figures.reliefs + figures.compactions,
     "Lost names": lambda figures: figures.lost_names,
     "Lost lines": lambda figures: figures.lost_lines,
     "Turns with a loss": lambda figures: figures.turns_with_losses,
 }
 
 
+class _Found(NamedTuple):
+    results: list["Result"]
+    left_out: list[str]
+    tokenizer: str
+    judge_records: list["Standing"]
+    """How the judge did in this simulation, starting from no record."""
+
+
 def configure(parser: argparse.ArgumentParser) -> None:
-    about = "Claude Code logs, Codex logs, saved request bodies or tapes; or folders of logs and tapes"
+    about = (
+        "Logs of Claude Code, Codex, Gemini CLI, Qwen Code, pi, Cline or mini-swe-agent, saved request bodies or tapes; "
+        "or folders of logs and tapes"
+    )
     parser.add_argument("files", nargs="+", type=Path, metavar="FILE", help=about)
     parser.add_argument("--model", help="Take this model's window and prices, in place of those that the files name")
     add_json(parser)
@@ -48,20 +60,20 @@ def run(arguments: argparse.Namespace, settings: Settings) -> int:
     from reefline.simulate.results import total
 
     logging.getLogger("reefline").addHandler(logging.NullHandler())
-    results, left_out, unit = asyncio.run(_simulate(arguments.files, arguments.model, settings))
+    results, left_out, unit, records = asyncio.run(_simulate(arguments.files, arguments.model, settings))
     if not results:
         raise ReeflineError("\n".join(f"cannot simulate {why}" for why in left_out))
     if arguments.json:
-        found = {"files": results, "total": total(results), "left_out": left_out, "tokenizer": unit}
+        found = {"files": results, "total": total(results), "left_out": left_out, "tokenizer": unit, "judge_records": records}
         print(json.dumps(msgspec.to_builtins(found), indent=2))
         return 0
     shown = [*results, total(results)] if results[1:] else results
-    closing = [*(f"Left out {why}" for why in left_out), *_advice(shown[-1])]
+    closing = [*(f"Left out {why}" for why in left_out), *(each.summary for each in records), *_advice(shown[-1])]
     print(printable("\n\n".join([*map(_describe, shown), "\n".join(closing)])))
     return 0
 
 
-async def _simulate(paths: list[Path], model: str | None, settings: Settings) -> tuple[list["Result"], list[str], str]:
+async def _simulate(paths: list[Path], model: str | None, settings: Settings) -> _Found:
     from rich.console import Console
     from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 
@@ -82,7 +94,7 @@ async def _simulate(paths: list[Path], model: str | None, settings: Settings) ->
         bar = stack.enter_context(Progress(*columns, console=console, transient=True, disable=not console.is_terminal))
         task = bar.add_task("Loading", total=None)
         store = await stack.enter_async_context(opened(settings))  # only for a hosted judge's daily cap
-        judge = Judge(settings, store, quiet=True, progress=lambda words: bar.update(task, description=words))
+        judge = Judge(settings, store, quiet=True, rehearsal=True, progress=lambda words: bar.update(task, description=words))
         stack.push_async_callback(judge.close)
         status, tokenizer = await judge.wait_until_ready(), await tokenizers.wait_until_ready()
         if status.state == "failed" and settings.judge != "auto":
@@ -96,30 +108,35 @@ async def _simulate(paths: list[Path], model: str | None, settings: Settings) ->
                 continue
             for step in source.steps if model else ():
                 step.model = model or step.model
-            passes = 3 if ready else 2
+            passes = 2 if ready else 1
             bar.reset(task, total=passes * len(source.steps), description=printable(Path(source.name).name)[-48:])
             results.append(await Simulation(source, settings, tokenizer, partial(bar.advance, task)).run(ready))
-    return results, left_out, tokenizer.unit
+        return _Found(results, left_out, tokenizer.unit, await judge.standings())
 
 
 def _describe(result: "Result") -> str:
-    columns = {"No proxy": result.no_proxy, "Reefline": result.reefline}
+    columns = {"No proxy": result.no_proxy, "Own compaction": result.compaction, "Reefline": result.reefline}
     if result.with_judge:
         columns["With the judge"] = result.with_judge
     rows = [("", *columns), *((name, *map(value, columns.values())) for name, value in _ROWS.items())]
     if result.with_judge:
-        rows.append(("Judge's clear answers", None, None, result.with_judge.judge_answers))
+        rows.append(("Judge's clear answers", None, None, None, result.with_judge.judge_answers))
     models = [
         f"{model or 'no model named'}, " + (f"window {size:,}" if size else "window unknown")
         for model, size in result.windows.items()
     ]
     title = f"{result.name} ({'; '.join([result.kind, *models])})" if result.kind else result.name
-    return "\n".join([title, table(rows, right=(1, 2, 3), indent="  "), *(f"  Note: {note}" for note in result.notes)])
+    return "\n".join([title, table(rows, right=(1, 2, 3, 4), indent="  "), *(f"  Note: {note}" for note in result.notes)])
 
 
 def _advice(result: "Result") -> Iterator[str]:
     figures = result.reefline
-    if figures.reliefs:
+    if result.compaction.compactions:
+        yield (
+            "Own compaction is a model of the client summarising its history by itself: it keeps the user's words and "
+            "the newest steps. A real summary may keep more."
+        )
+    if figures.reliefs or result.compaction.compactions:
         yield "A loss is a name or line that the model went on to use, and that the shortened request no longer held."
     elif not figures.over_window:
         yield "Nothing was shortened. To see Reefline at work, try a smaller --window or --trigger."

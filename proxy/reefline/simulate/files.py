@@ -2,13 +2,13 @@
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
+from io import BufferedReader, TextIOWrapper
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, TextIO
 
 from reefline.errors import ReeflineError
-from reefline.simulate.claude_log import ClaudeLog
-from reefline.simulate.codex_log import CodexLog
+from reefline.simulate.logs import LOGS
 from reefline.simulate.requests import Requests, from_tape, is_body
 from reefline.simulate.steps import MISSHAPEN, Source
 from reefline.tape.bodies import NOT_JSON
@@ -16,20 +16,23 @@ from reefline.tape.file import is_tape
 from reefline.tape.reading import load
 from reefline.wire.json_spans import Json
 
-_LOGS: tuple[type[ClaudeLog] | type[CodexLog], ...] = (ClaudeLog, CodexLog)
-_IN_FOLDERS = (".jsonl", ".tape")
+_IN_FOLDERS = tuple(dict.fromkeys(["*.tape", *(name for log in LOGS for name in log.file_names)]))
 _ROWS_TO_TELL = 200
-_FOREIGN = "it is not a Claude Code log, a Codex log, a request body or a tape"
+_FOREIGN = (
+    f"it is not a request body, a tape, or a log of {', '.join(log.agent for log in LOGS[:0:-1])} or {LOGS[0].agent}"
+)
+_NOT_JSON = object()
 
 
 def find(paths: Iterable[Path]) -> list[Path]:
     """A folder stands for the logs and tapes below it."""
     found = []
     for path in paths:
-        inside = sorted(each for each in path.rglob("*") if each.suffix in _IN_FOLDERS and each.is_file())
+        inside = {each for each in path.rglob("*") if any(map(each.match, _IN_FOLDERS)) and each.is_file()}
         if path.is_dir() and not inside:
-            raise ReeflineError(f"{path} holds no {' or '.join(_IN_FOLDERS)} files")
-        found += inside or [path]
+            raise ReeflineError(f"{path} holds no logs or tapes: no file in it is named {' or '.join(_IN_FOLDERS)}")
+        # Gemini CLI copies a session from .json to .jsonl when it is resumed.
+        found += sorted(each for each in inside if each.with_name(f"{each.name}l") not in inside) or [path]
     return list(dict.fromkeys(found))
 
 
@@ -52,48 +55,69 @@ def read(paths: Sequence[Path]) -> Iterator[Source]:
         yield Source(name, "request bodies", bodies.steps, notes=notes)
 
 
-def _read(path: Path, file: Any, bodies: Requests) -> Source:
-    if is_tape(file.peek(64)):
+def _read(path: Path, file: BufferedReader, bodies: Requests) -> Source:
+    if is_tape(start := file.peek(64)):
         return from_tape(load(path))
-    skipped: list[int] = []
-    rows = _rows(file, skipped)
-    opening = list(islice(rows, _ROWS_TO_TELL))
-    reader = next((log() for _, row in opening for log in _LOGS if log.recognises(row)), None)
-    if not (reader or any(is_body(row) for _, row in opening)):
-        return Source(str(path), "", [], notes=[_FOREIGN if opening or skipped else "it is empty"])
-    for number, row in chain(opening, rows):
+    broken: list[int] = []
+    unknown: list[int] = []
+    with TextIOWrapper(file, json.detect_encoding(start), errors="replace") as text:
+        rows = _rows(text, broken)
+        opening = list(islice(rows, _ROWS_TO_TELL))
+        log = next((log() for log in LOGS if any(log.recognises(row) for _, row in opening)), None)
+        if not (log or any(is_body(row) for _, row in opening)):
+            return Source(str(path), "", [], notes=[_why_not(bool(opening), broken, start)])
+        for number, row in chain(opening, rows):
+            try:
+                (log.take if log else bodies.add_body)(row)
+            except (*MISSHAPEN, *NOT_JSON, StopIteration):
+                unknown.append(number)
+    source = Source(str(path), "", bodies.steps)
+    if log:
         try:
-            (reader.take if reader else bodies.add_body)(row)
-        except (*MISSHAPEN, *NOT_JSON, StopIteration):
-            skipped.append(number)
-    source = Source(str(path), reader.kind, reader.steps()) if reader else Source(str(path), "", bodies.steps)
-    if skipped:
-        more = f" and {len(skipped) - 1} more" if skipped[1:] else ""
-        source.notes.append(f"left out line {min(skipped)}{more} of {path.name}: unfinished or unreadable")
+            source = Source(str(path), f"{log.agent} log", log.steps(), log.windows)
+            source.compactions, source.user_agent = log.compactions, log.user_agent
+        except (*MISSHAPEN, *NOT_JSON):
+            unknown.append(1)
+        if unknown and (source.steps is bodies.steps or not source.steps):
+            return Source(str(path), "", [], notes=[_FOREIGN])
+    for numbers, why in ((broken, "unfinished, or not JSON"), (unknown, "in a form that simulate does not know")):
+        if numbers:
+            more = f" and {len(numbers) - 1} more" if numbers[1:] else ""
+            source.notes.append(f"left out line {min(numbers)}{more} of {path.name}: {why}")
     return source
 
 
-def _rows(file: BinaryIO, skipped: list[int]) -> Iterator[tuple[int, Json]]:
+def _why_not(has_rows: bool, broken: list[int], start: bytes) -> str:
+    if has_rows or not broken:
+        return _FOREIGN if has_rows else "it is empty"
+    like_json = start.decode(json.detect_encoding(start), errors="replace").lstrip().startswith(("{", "["))
+    return "it starts as JSON does, but is unfinished or not valid" if like_json else _FOREIGN
+
+
+def _rows(file: TextIO, broken: list[int]) -> Iterator[tuple[int, Json]]:
     """The objects in JSON lines, or in one document that may span many lines."""
     first = file.readline()
-    lines: Iterable[bytes] = chain([first], file)
-    if _parsed(first) is None:
+    values: Iterable[Any] = chain([opening := _parsed(first)], map(_parsed, file))
+    if opening is _NOT_JSON or not first.strip():
         whole = first + file.read()
-        lines = whole.splitlines() if _parsed(whole) is None else [whole]
-    for number, line in enumerate(lines, 1):
-        match _parsed(line):
+        values = [value] if (value := _parsed(whole)) is not _NOT_JSON else map(_parsed, whole.split("\n"))
+    for number, value in enumerate(values, 1):
+        match value:
             case dict(row):
                 yield number, row
+            case [{"parts": _}, *_] as contents:
+                yield number, {"contents": contents}
             case [{"role": _}, *_] as messages:
                 yield number, {"messages": messages}
             case list(items):
                 yield from ((number, item) for item in items if isinstance(item, dict))
-            case _ if line.strip():
-                skipped.append(number)
+            case _ if value is _NOT_JSON:
+                broken.append(number)
 
 
-def _parsed(data: bytes) -> Any:
+def _parsed(text: str) -> Any:
+    """None for a blank line."""
     try:
-        return json.loads(data)
+        return json.loads(text) if text.strip() else None
     except (ValueError, RecursionError):
-        return None
+        return _NOT_JSON

@@ -1,38 +1,62 @@
 """A provider reduced to its arithmetic: it counts a request, and bills it through a prompt cache."""
 
-from collections.abc import Callable, Sequence
-from itertools import takewhile
+from collections.abc import Callable, Iterable, Sequence
 from statistics import StatisticsError, linear_regression
 from typing import NamedTuple
+from urllib.parse import quote
 
+from reefline.simulate.history import Turn
 from reefline.sizing import prompt_cache
 from reefline.sizing.pressure import prior_ratio
 from reefline.store.counters import Bill
-from reefline.wire.body import RequestBody
 from reefline.wire.json_spans import Json
-from reefline_rules.conversation import Role
 
 _LEAST_CACHED = 1024
 _RATIOS = (0.5, 3.0)
 _MOST_UNLOGGED = 100_000
-# Each dialect's way to report the input, the part of it that was cached, and the output.
-USAGE: dict[str, Callable[[int, int, int], Json]] = {
-    "anthropic": lambda total, cached, output: {
-        "usage": {"input_tokens": total - cached, "cache_read_input_tokens": cached, "output_tokens": output}
-    },
-    "chat": lambda total, cached, output: {
-        "usage": {
-            "prompt_tokens": total,
-            "prompt_tokens_details": {"cached_tokens": cached},
-            "completion_tokens": output,
-        }
-    },
-    "responses": lambda total, cached, output: {
-        "usage": {"input_tokens": total, "input_tokens_details": {"cached_tokens": cached}, "output_tokens": output}
-    },
-    "gemini": lambda total, cached, output: {
-        "usageMetadata": {"promptTokenCount": total, "cachedContentTokenCount": cached, "candidatesTokenCount": output}
-    },
+
+
+class Wire(NamedTuple):
+    path: str
+    usage: Callable[[int, int, int], Json]
+    """A reply that reports the input, the part of it that was cached, and the output."""
+
+    def model_name(self, model: str) -> str:
+        """A path cannot hold the maker that a gateway puts before a model's name."""
+        return model.rpartition("/")[2] if "{model}" in self.path else model
+
+    def path_for(self, model: str) -> str:
+        return self.path.format(model=quote(model or "unknown", safe=":@"))
+
+
+def _anthropic_usage(total: int, cached: int, output: int) -> Json:
+    return {"usage": {"input_tokens": total - cached, "cache_read_input_tokens": cached, "output_tokens": output}}
+
+
+def _openai_usage(input_name: str, output_name: str) -> Callable[[int, int, int], Json]:
+    return lambda total, cached, output: {
+        "usage": {input_name: total, f"{input_name}_details": {"cached_tokens": cached}, output_name: output}
+    }
+
+
+WIRES = {
+    "anthropic": Wire("/v1/messages", _anthropic_usage),
+    "bedrock": Wire("/model/{model}/invoke", _anthropic_usage),
+    "chat": Wire("/v1/chat/completions", _openai_usage("prompt_tokens", "completion_tokens")),
+    "responses": Wire("/v1/responses", _openai_usage("input_tokens", "output_tokens")),
+    "gemini": Wire(
+        "/v1beta/models/{model}:generateContent",
+        lambda total, cached, output: {
+            "usageMetadata": {"promptTokenCount": total, "cachedContentTokenCount": cached, "candidatesTokenCount": output}
+        },
+    ),
+    "converse": Wire(
+        "/model/{model}/converse",
+        lambda total, cached, output: {
+            "usage": {"inputTokens": total - cached, "cacheReadInputTokens": cached, "outputTokens": output}
+        },
+    ),
+    "ollama": Wire("/api/chat", lambda total, _, output: {"done": True, "prompt_eval_count": total, "eval_count": output}),
 }
 
 
@@ -55,8 +79,9 @@ class Meter(NamedTuple):
             return usual
         return cls(slope, max(0, round(intercept))) if low <= slope <= high else usual
 
-    def tokens(self, local: int) -> int:
-        return round(local * self.ratio) + self.unlogged if local else 0
+    def tokens(self, local: int | None) -> int:
+        """Of a request, or of a part that it starts with."""
+        return 0 if local is None else round(local * self.ratio) + self.unlogged
 
 
 class Cache:
@@ -65,23 +90,22 @@ class Cache:
     def __init__(self) -> None:
         self._held: dict[tuple[object, bytes], tuple[float, int]] = {}
 
-    def use(self, history: RequestBody, model: str, local: int, time: float) -> int:
-        """Take in a request of `local` tokens by Reefline's count, and return how many of them were cached."""
-        system = takewhile(lambda entry: entry.message.role is Role.SYSTEM, history.entries)
-        opening = [*history.preamble.values(), *system]
-        root = model, *(entry.identity for entry in opening)
-        longest = next(
-            (link.content_hash for link in reversed(history.links) if (root, link.content_hash) in self._held), b""
-        )
-        cached = 0
+    def use(self, turn: Turn, keys: Iterable[bytes], local: int) -> int | None:
+        """Take in a request of `local` tokens by Reefline's count, and return how many were cached, if any part was.
+
+        `keys` stand for its history and for each shorter one, longest first.
+        """
+        root, keys = turn.head.key, iter(keys)
+        whole = next(keys)
+        longest = whole if (root, whole) in self._held else next((key for key in keys if (root, key) in self._held), b"")
+        cached = None
         for key in ((root, longest), (root, b"")):
-            if key in self._held and not prompt_cache.has_expired(model, history, time - self._held[key][0]):
-                cached = self._held[key][1]
-                self._held[key] = time, cached
+            used, tokens = self._held.get(key, (None, 0))
+            if used is not None and not prompt_cache.has_expired(turn.step.model, turn.head.body, turn.time - used):
+                self._held[key], cached = (turn.time, tokens), min(tokens, local)
                 break
-        self._held[root, history.links[-1].content_hash] = time, local
-        self._held[root, b""] = time, sum(entry.tokens for entry in opening)
-        return min(cached, local)
+        self._held[root, whole], self._held[root, b""] = (turn.time, local), (turn.time, turn.fixed)
+        return cached
 
 
 def bill(tokens: int, cached: int, output: int) -> Bill:

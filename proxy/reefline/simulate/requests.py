@@ -15,8 +15,10 @@ from reefline.wire.json_spans import Json, dumps, loads, members
 from reefline.wire.messages import MessageCache, WireMessage
 from reefline_rules.conversation import Role
 
-# Two dialects keep their history in `messages`. The first sign that a body shows decides.
+# Several dialects keep their history in `messages`. The first sign that a body shows decides.
 _SIGNS = (
+    (re.compile(rb'"(?:toolUse|toolResult|toolConfig|inferenceConfig)":{|"content":\[{"text":"(?:[^"\\]|\\.)*+"}'), "converse"),
+    (re.compile(rb'"(?:num_ctx|num_predict|keep_alive|tool_name)":|"function":{[^{}]*"arguments":{'), "ollama"),
     (re.compile(rb'"(?:tool_calls|tool_call_id|max_completion_tokens)":|"type":"(?:function|image_url)"'), "chat"),
     (re.compile(rb'"type":"(?:tool_use|tool_result|thinking|image)"|"(?:system|input_schema)":'), "anthropic"),
     (re.compile(rb'"role":"(?:system|developer)"'), "chat"),
@@ -49,7 +51,7 @@ class Requests:
         """A body stands for its whole conversation: each earlier turn that is not there yet is a request too."""
         dialect = _dialect_of(body)
         envelope = {name: value for name, value in body.items() if name not in (dialect.history_field, "stream")}
-        model = str(envelope.pop("model", ""))
+        model = str(envelope.pop("model", envelope.pop("modelId", "")))
         for last, said, answer in self._points(dialect, list(map(dumps, body[dialect.history_field]))):
             step = self._asked.get(said)
             if not step or (not answer and step.last is not last):
@@ -116,6 +118,8 @@ def from_tape(tape: Tape) -> Source:
             unread += 1
             continue
         step.time = exchange.time
+        source.user_agent = next((value for name, value in exchange.headers if name.lower() == "user-agent"), "")
+        source.behind_reefline = source.behind_reefline or recorded.edited
         if figures and figures.usage:
             step.input, step.output = 0 if recorded.edited else figures.usage.input, figures.usage.output
         match exchange.seen.get("window"):
@@ -132,5 +136,5 @@ def _bare(raw: bytes) -> bytes:
 def _dialect_of(body: Mapping[str, object]) -> Dialect:
     if isinstance(body.get("messages"), list):
         data = dumps(body)
-        return DIALECTS[next(name for sign, name in _SIGNS if sign.search(data))]
+        return DIALECTS[next(name for sign, name in _SIGNS if name in DIALECTS and sign.search(data))]
     return next(dialect for dialect in DIALECTS.values() if isinstance(body.get(dialect.history_field), list))

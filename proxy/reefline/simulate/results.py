@@ -8,6 +8,7 @@ from msgspec import Struct
 from msgspec.structs import asdict
 
 from reefline.journal.prices import price
+from reefline.simulate.losses import Use
 from reefline.store.counters import BANDS, Bill
 
 
@@ -25,11 +26,19 @@ class Figures(Struct):
     """Dollars at today's list prices, for the requests whose model has one."""
     unpriced: int = 0
     reliefs: int = 0
+    compactions: int = 0
+    """Each is one more request to the model, which the tokens and the cost include."""
     failures: int = 0
     lost_names: int = 0
     lost_lines: int = 0
     turns_with_losses: int = 0
     judge_answers: int = 0
+
+    def lose(self, lost: Sequence[Use]) -> None:
+        """Count what one answer used and could not have seen."""
+        self.lost_names += sum(use.is_name for use in lost)
+        self.lost_lines += sum(not use.is_name for use in lost)
+        self.turns_with_losses += bool(lost)
 
     def charge(self, model: str, bill: Bill) -> None:
         tokens = bill.fresh + bill.cached + bill.written
@@ -51,6 +60,8 @@ class Result(Struct, kw_only=True):
     windows: dict[str, int | None] = {}
     """By model."""
     no_proxy: Figures
+    compaction: Figures
+    """With no proxy, and a model of the client's own compaction."""
     reefline: Figures
     with_judge: Figures | None = None
     notes: list[str] = []
@@ -61,6 +72,7 @@ def total(results: Sequence[Result]) -> Result:
     return Result(
         name="Total",
         no_proxy=_sum([result.no_proxy for result in results]),
+        compaction=_sum([result.compaction for result in results]),
         reefline=_sum([result.reefline for result in results]),
         with_judge=_sum(judged) if judged else None,
     )

@@ -1,15 +1,17 @@
-"""Sends a source's requests through the real pipeline, to a provider that is only arithmetic."""
+"""Sends a source's requests three ways: as they are, with the client's own compaction, and through the real pipeline.
+
+The provider is only arithmetic. But for handing the pipeline each body, the work on a request follows what is new in it.
+"""
 
 import time
 from collections import defaultdict
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import replace
 from functools import cache
 from glob import escape
 from tempfile import TemporaryDirectory
-from typing import Any, NamedTuple, TypeVar, cast
-from urllib.parse import quote
+from typing import Any, TypeVar, cast
 
 import aiohttp
 from multidict import CIMultiDict
@@ -19,47 +21,34 @@ from reefline.formats.record import Record
 from reefline.judge import Judge
 from reefline.pipeline.core import Pipeline
 from reefline.settings.model import Settings
-from reefline.simulate.provider import USAGE, Cache, Meter, bill
+from reefline.simulate import doubts
+from reefline.simulate.history import Histories, Point, Turn
+from reefline.simulate.losses import Uses
+from reefline.simulate.provider import WIRES, Cache, Meter, bill
 from reefline.simulate.results import Figures, Result
-from reefline.simulate.steps import Source, Step
+from reefline.simulate.steps import Bodies, Source
 from reefline.sizing.windows import Window, Windows
 from reefline.store import opened
 from reefline.store.base import Store
+from reefline.store.baseline import SUMMARY_TOKENS, Baseline
 from reefline.tape.bodies import NOT_JSON
 from reefline.tape.offline import Canned, Sink
 from reefline.transport.routes import Route
 from reefline.transport.types import Head, ReplayHook, Reply, Request
-from reefline.wire.body import RequestBody
 from reefline.wire.body_reader import BodyReader
 from reefline.wire.json_spans import dumps
-from reefline.wire.messages import MessageCache, total
+from reefline.wire.media import rule_for
+from reefline.wire.messages import Counter
 from reefline.wire.tokens import Tokenizer, TokenizerLoader
-from reefline_rules.conversation import Message
-from reefline_rules.hindsight import count_losses
 
 T = TypeVar("T")
 
+USUAL_COMPACTION = 0.8
+"""Where a client is taken to compact, as a share of the usable size, if it is not known to do so sooner."""
 _ROUTE = Route("simulated", "")
-_PATHS = {
-    "anthropic": "/v1/messages",
-    "chat": "/v1/chat/completions",
-    "responses": "/v1/responses",
-    "gemini": "/v1beta/models/{model}:generateContent",
-}
 _JSON = {"Content-Type": "application/json"}
 _UNTIMED_GAP_S = 10
 _LOOKUP_S = 30
-
-
-class _Turn(NamedTuple):
-    """A step, as the run with no proxy measured it."""
-
-    step: Step
-    time: float
-    local: int
-    cached: int
-    limit: int | None
-    answer: list[Message]
 
 
 class _Clock(ReplayHook):
@@ -76,8 +65,13 @@ class _Clock(ReplayHook):
 
 
 class Simulation:
+    """`advance` is called for each step of each pass through the pipeline."""
+
     def __init__(self, source: Source, settings: Settings, tokenizer: Tokenizer, advance: Callable[[], None]) -> None:
         self._source, self._advance = source, advance
+        for step in source.steps:
+            step.model = WIRES[step.dialect.name].model_name(printable(step.model))
+        self._resized = {step.model for step in source.steps if settings.policy("", step.model).window}
         recorded = {
             escape(model): replace(settings.policy("", model), window=size, pins=())
             for model, size in source.windows.items()
@@ -87,107 +81,148 @@ class Simulation:
         self._settings = settings.but(
             models=recorded | settings.models, shadow=False, store=None, replay="-", record_misses=False
         )
-        self._ruler = Tokenizer(tokenizer.unit, cache(tokenizer.count))
-        self._entries = MessageCache()
-        self._received, self._forwarded = BodyReader(self._entries), BodyReader(self._entries)
+        self._tokenizer = Tokenizer(tokenizer.unit, cache(tokenizer.count))
+        self._histories, self._uses = Histories(self._tokenizer), Uses()
         self._windows: dict[str, Window | None] = {}
         self._meters: dict[str, Meter] = {}
-        self._turns: list[_Turn] = []
+        self._turns: list[Turn] = []
+        self._earlier: dict[Point, Turn] = {}
+        self._limits: dict[object, Baseline] = {}
+        self._notes = list(source.notes)
 
     async def run(self, judge: Judge | None) -> Result:
-        """Calls `advance` for each step, in each of two passes, or three with a judge."""
-        source = self._source
-        await self._measure()
-        notes = list(source.notes)
-        if unread := len(source.steps) - len(self._turns):
-            notes.append(f"left out {unread} requests whose history Reefline cannot read, or the provider holds")
+        await self.measure()
+        reefline = await self.with_proxy(None)
         return Result(
-            name=source.name,
-            kind=source.kind,
+            name=self._source.name,
+            kind=self._source.kind,
             windows={model: window.size if window else None for model, window in self._windows.items()},
             no_proxy=self._without_proxy(),
-            reefline=await self._with_proxy(None),
-            with_judge=await self._with_proxy(judge) if judge else None,
-            notes=notes,
+            compaction=self._with_compaction(),
+            reefline=reefline,
+            with_judge=await self.with_proxy(judge) if judge else None,
+            notes=self._notes,
         )
 
-    async def _measure(self) -> None:
-        prompt_cache, now = Cache(), time.time()
+    async def measure(self) -> None:
+        """Reads the requests, and finds each model's window and how its provider counts."""
+        source, now, asked = self._source, time.time(), dict[Point, Turn]()
+        for step in source.steps:
+            now = step.time or now + _UNTIMED_GAP_S
+            try:
+                turn = await self._histories.measure(step, now)
+            except NOT_JSON:
+                continue
+            if earlier := next((asked[point] for point in _back_from(turn.point.parent) if point in asked), None):
+                self._earlier[turn.point] = earlier
+            asked[turn.point] = turn
+            self._turns.append(turn)
+        shortened = doubts.shortened_on_the_way(self._turns, self._earlier)
         reported: defaultdict[str, list[tuple[int, int]]] = defaultdict(list)
+        for turn in self._turns:
+            reported[turn.step.model].append((turn.tokens, 0 if turn.point in shortened else turn.step.input))
+        self._meters = {model: Meter.fitted(model, self._tokenizer.unit, pairs) for model, pairs in reported.items()}
         async with self._scratch() as (_, windows):
-            for step in self._source.steps:
-                self._advance()
-                step.model = printable(step.model)
-                now = step.time or now + _UNTIMED_GAP_S
-                try:
-                    history, local = await self._read(self._received, step, step.body())
-                    answer = [self._entries.message(step.dialect, raw) for raw in step.answer]
-                except NOT_JSON:
-                    continue
-                if step.model not in self._windows:
-                    self._windows[step.model] = await windows.wait_until_ready(_ROUTE, step.model, {}, _LOOKUP_S)
-                window, output = self._windows[step.model], history.value(*step.dialect.output_fields)
-                limit = window.ceiling(output if type(output) is int else 0) if window else None
-                step.output = step.output or await total(answer, self._ruler)
-                cached = prompt_cache.use(history, step.model, local, now)
-                self._turns.append(_Turn(step, now, local, cached, limit, [entry.message for entry in answer]))
-                reported[step.model].append((local, step.input))
-        self._meters = {model: Meter.fitted(model, self._ruler.unit, pairs) for model, pairs in reported.items()}
+            self._windows = {model: await windows.wait_until_ready(_ROUTE, model, {}, _LOOKUP_S) for model in reported}
+        self._notes += doubts.notes_on(self._histories.points.values(), bool(shortened), source.behind_reefline)
+        if source.compactions:
+            times = "once" if source.compactions == 1 else f"{source.compactions:,} times"
+            self._notes.append(f"the client really compacted {times}, and every column starts afresh there")
+        if unread := len(source.steps) - len(self._turns):
+            self._notes.append(f"left out {unread} requests whose history Reefline cannot read, or the provider holds")
 
-    def _without_proxy(self) -> Figures:
-        figures = Figures(requests=len(self._turns))
-        for step, _, local, cached, limit, _ in self._turns:
-            tokens = self._meters[step.model].tokens
-            figures.charge(step.model, bill(tokens(local), tokens(cached), step.output))
-            figures.over_window += bool(limit and tokens(local) > limit)
-        return figures
-
-    async def _with_proxy(self, judge: Judge | None) -> Figures:
-        figures, prompt_cache = Figures(requests=len(self._turns)), Cache()
+    async def with_proxy(self, judge: Judge | None) -> Figures:
+        """May be called any number of times, after `measure`."""
+        figures, cache, bodies = Figures(requests=len(self._turns)), Cache(), Bodies()
+        reader = BodyReader(self._histories.messages)
         async with self._scratch() as (store, windows), AsyncExitStack() as stack:
             judge = judge or Judge(self._settings.but(judge="off"), store, quiet=True)
-            pipeline = Pipeline(self._settings, store, windows, judge, TokenizerLoader(self._ruler))
+            pipeline = Pipeline(self._settings, store, windows, judge, TokenizerLoader(self._tokenizer))
             stack.push_async_callback(pipeline.close)
             for model in self._windows:
                 await windows.wait_until_ready(_ROUTE, model, {}, _LOOKUP_S)
             for turn in self._turns:
-                await self._play(turn, pipeline, prompt_cache, figures)
+                record = await self._play(turn, bodies.of(turn.step), pipeline, reader, cache, figures)
+                await judge.drain()
+                self._limits[turn.step] = Baseline.of(record)
+                figures.over_window += record.status != 200
+                figures.reliefs += record.outcome == "relieved"
+                figures.failures += record.outcome == "failed"
+                figures.judge_answers += record.judge.keep + record.judge.shorten if record.judge else 0
                 self._advance()
         return figures
 
-    async def _play(self, turn: _Turn, pipeline: Pipeline, prompt_cache: Cache, figures: Figures) -> None:
-        step, body, clock = turn.step, turn.step.body(), _Clock(turn.time)
+    async def _play(
+        self, turn: Turn, body: bytes, pipeline: Pipeline, reader: BodyReader, cache: Cache, figures: Figures
+    ) -> Record:
+        step, clock, wire, limit = turn.step, _Clock(turn.time), WIRES[turn.step.dialect.name], self._ceiling(turn)
         tokens = self._meters[step.model].tokens
 
         async def send(request: Request) -> Reply:
-            sent, local = await self._read(self._forwarded, step, request.body)
-            if turn.limit and tokens(local) > turn.limit:
-                words = step.dialect.overflow_wording.format(tokens=tokens(local), limit=turn.limit)
+            local, keys, sent = turn.tokens, _keys(turn), None
+            if request.body is not body:
+                sent = await reader.read(step.dialect, "", request.body)
+                await sent.load(Counter(self._tokenizer, rule_for(step.model)))
+                tally = sent.tallies.up_to[-1]
+                local = turn.head.tokens + tally.text + tally.media
+                keys = (link.content_hash for link in reversed(sent.links))
+            if limit and tokens(local) > limit:
+                words = step.dialect.overflow_wording.format(tokens=tokens(local), limit=limit)
                 return Canned(Head(400, CIMultiDict(_JSON)), [dumps(step.dialect.error(400, words, overflow=True))])
-            charged = bill(tokens(local), tokens(prompt_cache.use(sent, step.model, local, turn.time)), step.output)
+            charged = bill(tokens(local), tokens(cache.use(turn, keys, local)), step.output)
             figures.charge(step.model, charged)
-            if request.body is not body and turn.answer:
-                history = await self._received.read(step.dialect, "", body)
-                names, lines = count_losses(_whole(history), _whole(sent), turn.answer)
-                figures.lost_names += names
-                figures.lost_lines += lines
-                figures.turns_with_losses += bool(names or lines)
-            usage = USAGE[step.dialect.name](tokens(local), charged.cached, step.output)
+            figures.lose(self._uses.missing_from(sent.messages(), turn) if sent else [])
+            usage = wire.usage(tokens(local), charged.cached, step.output)
             return Canned(Head(200, CIMultiDict(_JSON)), [dumps(usage)])
 
-        name = quote(step.model.rpartition("/")[2] or "unknown")
-        path = _PATHS[step.dialect.name].format(model=name)
-        await pipeline.handle(Request("POST", _ROUTE, path, CIMultiDict(_JSON), body), send, Sink(), clock)
+        headers = CIMultiDict(_JSON | {"User-Agent": self._source.user_agent})
+        await pipeline.handle(Request("POST", _ROUTE, wire.path_for(step.model), headers, body), send, Sink(), clock)
         await pipeline.drain()
-        record = clock.record
-        figures.over_window += record.status != 200
-        figures.reliefs += record.outcome == "relieved"
-        figures.failures += record.outcome == "failed"
-        figures.judge_answers += record.judge.keep + record.judge.shorten if record.judge else 0
+        return clock.record
 
-    async def _read(self, bodies: BodyReader, step: Step, body: bytes) -> tuple[RequestBody, int]:
-        history = await bodies.read(step.dialect, "", body)
-        return history, await total([*history.preamble.values(), *history.entries], self._ruler)
+    def _without_proxy(self) -> Figures:
+        figures, cache = Figures(requests=len(self._turns)), Cache()
+        for turn in self._turns:
+            tokens, limit = self._meters[turn.step.model].tokens, self._ceiling(turn)
+            cached = cache.use(turn, _keys(turn), turn.tokens)
+            figures.charge(turn.step.model, bill(tokens(turn.tokens), tokens(cached), turn.step.output))
+            figures.over_window += bool(limit and tokens(turn.tokens) > limit)
+        return figures
+
+    def _with_compaction(self) -> Figures:
+        """It keeps what the user said and the newest steps, which also stand in for its summary."""
+        figures, cache, largest = Figures(requests=len(self._turns)), Cache(), defaultdict[str, int](int)
+        for turn in self._turns:
+            model = turn.step.model
+            largest[model] = max(largest[model], self._meters[model].tokens(turn.tokens))
+        for turn in self._turns:
+            model, meter, limit = turn.step.model, self._meters[turn.step.model], self._ceiling(turn)
+            baseline = self._baseline(turn, largest[model])
+            history, cached = meter.tokens(turn.tokens), meter.tokens(cache.use(turn, _keys(turn), turn.tokens))
+            before = meter.tokens(self._earlier.get(turn.point, turn).tokens)
+            if baseline.compactions(history) > baseline.compactions(before):
+                figures.compactions += 1
+                figures.charge(model, bill(baseline.size(before), baseline.size(min(cached, before)), SUMMARY_TOKENS))
+            size, same = baseline.size(history), baseline.compactions(cached) == baseline.compactions(history)
+            cached = baseline.size(cached) if same else min(cached, baseline.fixed, size)
+            figures.charge(model, bill(size, cached, turn.step.output))
+            figures.over_window += bool(limit and size > limit)
+            if kept_from := min((history - size) / meter.ratio, turn.point.step_start):
+                uses = self._uses.of(turn)
+                figures.lose([use for use in uses if use.step_start is not None and use.step_start < kept_from])
+        return figures
+
+    def _baseline(self, turn: Turn, largest: int) -> Baseline:
+        model, (known, usable, _) = turn.step.model, self._limits[turn.step]
+        point = known if Baseline(known, usable).compacts else usable and int(usable * USUAL_COMPACTION)
+        as_it_ran = model not in self._resized and not self._settings.policy("", model).compacts_at
+        if point and as_it_ran and largest <= (usable or largest):
+            point = max(point, largest)  # the log itself shows how far this client went without compacting
+        return Baseline(point, usable, self._meters[model].tokens(turn.fixed))
+
+    def _ceiling(self, turn: Turn) -> int | None:
+        window = self._windows[turn.step.model]
+        return window.ceiling(turn.head.output) if window else None
 
     @asynccontextmanager
     async def _scratch(self) -> AsyncIterator[tuple[Store, Windows]]:
@@ -200,5 +235,11 @@ class Simulation:
                     await windows.close()
 
 
-def _whole(history: RequestBody) -> list[Message]:
-    return [entry.message for entry in (*history.preamble.values(), *history.entries)]
+def _back_from(point: Point | None) -> Iterator[Point]:
+    while point:
+        yield point
+        point = point.parent
+
+
+def _keys(turn: Turn) -> Iterator[bytes]:
+    return (point.link.content_hash for point in _back_from(turn.point))

@@ -7,6 +7,7 @@ spread over several rows that share `message.id`, and the results of its paralle
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from reefline.simulate.logs.base import Log
 from reefline.simulate.steps import Node, Step, moment
 from reefline.wire.dialects import DIALECTS
 from reefline.wire.dialects.base import count_at
@@ -37,10 +38,12 @@ class _Reply:
     """A copy that a compaction kept, for which no request was made."""
 
 
-class ClaudeLog:
-    kind = "Claude Code log"
+class ClaudeLog(Log):
+    agent = "Claude Code"
+    user_agent = "claude-cli/"
 
     def __init__(self) -> None:
+        super().__init__()
         self._replies: list[_Reply] = []
         self._by_id: dict[str, _Reply] = {}
         self._by_call: dict[str, _Reply] = {}
@@ -63,6 +66,7 @@ class ClaudeLog:
         uuid = row.get("uuid")
         if uuid in self._places or not (uuid or "message" in row) or row.get("type") == "api-request-blob":
             return
+        self.compactions += row.get("subtype") == "compact_boundary"
         self._side = bool(row.get("isSidechain"))
         parent = row.get("parentUuid", "")
         place = _Place() if parent is None else self._places.get(parent) or self._newest.get(self._side, _Place())

@@ -1,5 +1,6 @@
 """Codex's logs: ~/.codex/sessions/YEAR/MONTH/DAY/rollout-*.jsonl. They list Responses items in order, among events."""
 
+from reefline.simulate.logs.base import Log
 from reefline.simulate.steps import Node, Step, moment
 from reefline.wire.dialects import DIALECTS
 from reefline.wire.dialects.base import count_at
@@ -11,10 +12,12 @@ _ROWS = ("session_meta", "response_item", "turn_context", "event_msg", "compacte
 _NEVER_SENT = ("ghost_snapshot", "other")
 
 
-class CodexLog:
-    kind = "Codex log"
+class CodexLog(Log):
+    agent = "Codex"
+    user_agent = "codex"
 
     def __init__(self) -> None:
+        super().__init__()
         self._steps: list[Step] = []
         self._last: Node | None = None
         self._user_turns: list[Node] = []
@@ -37,6 +40,7 @@ class CodexLog:
             case str(), None:  # early versions wrote items bare
                 self._add(row, row)
             case "compacted", dict(payload):
+                self.compactions += 1
                 self._compact(payload)
             case "event_msg", {"type": "thread_rolled_back", "num_turns": int(turns)} if turns > 0:
                 self._last = next((turn.parent for turn in self._user_turns[-turns:]), self._last)
