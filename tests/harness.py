@@ -1,5 +1,7 @@
 """What tests of the running proxy share."""
 
+import asyncio
+import inspect
 import json
 
 from reefline.server.app import serving
@@ -27,3 +29,10 @@ async def post(http, agent, body, headers=None):
     data = body if isinstance(body, bytes) else json.dumps(body).encode()
     async with http.post(agent.url + agent.path, data=data, headers=agent.headers | (headers or {})) as reply:
         return reply.status, await reply.read()
+
+
+async def until(condition, timeout=20):
+    """Wait for a condition, which may be async, and fail if it never comes."""
+    async with asyncio.timeout(timeout):
+        while not (await met if inspect.isawaitable(met := condition()) else met):
+            await asyncio.sleep(0.01)

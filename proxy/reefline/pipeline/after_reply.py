@@ -90,8 +90,8 @@ class AfterReply:
         plan_id, making = self._hindsights.get(context.conversation, ("", None))
         if not making or plan_id != previous.plan_id:
             await body.load(meter.counter)
-            messages = body.messages()
-            job = self._threads.run(body, lambda planner: planner.hindsight(messages, stored.plan))
+            messages, options = body.messages(), context.options()
+            job = self._threads.run(body, lambda planner: planner.hindsight(messages, stored.plan, options))
             self._hindsights[context.conversation] = previous.plan_id, (making := asyncio.create_task(job))
         hindsight = await making
         answer = [entry.message for entry in body.entries[previous.depth :] if entry.message.role is Role.MODEL]

@@ -187,7 +187,7 @@ class Pipeline:
                 this = PreviousRequest(
                     time=context.time,
                     depth=len(body.links),
-                    images=body.links[-1].images,
+                    media=body.links[-1].media,
                     opening=context.opening,
                     project=project,
                     binding=draft.binding or attempt.replaces or (previous.binding if previous else None),

@@ -40,7 +40,7 @@ def diagnose(record: Record, body: RequestBody, shares: Makeup) -> Diagnosis:
 
 def _fix(record: Record, diagnosis: Diagnosis, body: RequestBody) -> str:
     tokens, unit = record.tokens_out, record.reason.partition("provider-refused: ")[2]
-    newest_have_media = any(entry.images for entry in body.entries[body.last_model_end() :])
+    newest_have_media = any(entry.media for entry in body.entries[body.last_model_end() :])
     if unit == "images" or (unit == "bytes" and newest_have_media):
         return "Attach fewer or smaller images and documents"
     if record.outcome == "refused" and not unit:

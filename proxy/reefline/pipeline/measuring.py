@@ -15,7 +15,7 @@ from reefline.wire.messages import Counter
 from reefline.wire.tokens import TokenizerLoader
 
 _LOOK_BACK = 8
-_LARGEST_IMAGE = 40_000  # tokens; an image given by its address takes few bytes
+_LARGEST_MEDIUM = 40_000  # tokens; one given by its address takes few bytes
 
 
 class Measurer:
@@ -30,11 +30,11 @@ class Measurer:
 
     async def upper_bound(self, context: RequestContext, draft: Draft, enough: int) -> int:
         """No less than the draft's tokens, found without counting: no byte is more than one token."""
-        previous, images = context.previous, context.body.links[-1].images
-        bound = draft.size() + images * _LARGEST_IMAGE
+        previous, media = context.previous, context.body.links[-1].media
+        bound = draft.size() + media * _LARGEST_MEDIUM
         if not (previous and previous.plan_id == draft.plan_id and (previous.counted.done() or bound > enough)):
             return bound
-        growth = max(0, draft.size() - previous.size) + max(0, images - previous.images) * _LARGEST_IMAGE
+        growth = max(0, draft.size() - previous.size) + max(0, media - previous.media) * _LARGEST_MEDIUM
         return tokens + growth if (tokens := (await previous.counted).tokens) else bound
 
     async def meter(self, context: RequestContext, draft: Draft, after_reply: bool = False) -> Meter:

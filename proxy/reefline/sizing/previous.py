@@ -23,7 +23,7 @@ class Counted(NamedTuple):
 class PreviousRequest:
     time: float
     depth: int
-    images: int
+    media: int
     opening: bytes
     """The hash of the conversation's opening turn, as it first came."""
     project: str

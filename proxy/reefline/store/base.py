@@ -18,10 +18,6 @@ class PlanBinding(NamedTuple):
     """Counts the plans that one history has had, such as one for each refusal."""
     plan: str
 
-    @property
-    def generation(self) -> int:
-        return self.revision
-
 
 class Archived(NamedTuple):
     id: str

@@ -37,16 +37,12 @@ class Link(NamedTuple):
     """The same, but for dates and times before the model's first turn, which some clients rewrite on every call."""
     bytes_hash: bytes
     thinking_count: int = 0
-    images: int = 0
+    media: int = 0
     live_from: int = 0
     """The provider ignores the messages before this index."""
     tools: ToolSigns = NO_TOOLS
     reached: Role = Role.SYSTEM
     """SYSTEM while there has been nothing else, then CLIENT until the model's first turn, then MODEL."""
-
-    @property
-    def chain(self) -> bytes:
-        return self.content_hash
 
     def extended(self, entry: WireMessage, index: int, span: Span, prefix_check: int) -> "Link":
         role = entry.message.role
@@ -63,7 +59,7 @@ class Link(NamedTuple):
             content_hash if alike else sha256(self.clockless_hash + clockless).digest(),
             sha256(self.bytes_hash + entry.digest).digest(),
             self.thinking_count + entry.thinking_count,
-            self.images + entry.images,
+            self.media + len(entry.media or ()),
             index if entry.restarts else self.live_from,
             self.tools.plus(entry.tools),
             reached,

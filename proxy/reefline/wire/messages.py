@@ -63,7 +63,7 @@ class WireMessage:
         self.message, self.identity, self.restarts = parsed.message, parsed.identity, parsed.restarts
         self.media, blocks = parsed.media or None, parsed.message.blocks
         self.thinking_count = sum([block.kind is Kind.THINKING for block in blocks])
-        self.images = sum([block.kind is Kind.MEDIA for block in blocks])
+        self.images = sum([block.kind is Kind.MEDIA and not block.document for block in blocks])
         self.longest = max([len(block.text) for block in blocks if block.kind is not Kind.MEDIA], default=0)
         self.tally, self.counted_by = Tally(), ""
         self.counting: asyncio.Future[None] | None = None
@@ -71,10 +71,6 @@ class WireMessage:
     @property
     def tokens(self) -> int:
         return self.tally.text + self.tally.media
-
-    @property
-    def thoughts(self) -> int:
-        return self.thinking_count
 
     def without_text(self) -> "WireMessage":
         """A copy that keeps the figures, for a conversation whose text does not fit in memory."""
