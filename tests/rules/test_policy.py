@@ -71,7 +71,7 @@ def test_cost_cuts_deeper_than_context_unless_a_target_is_set():
 
 @given(st.integers(0, 2000), st.integers(0, 2000), st.booleans(), st.integers(0, 2000))
 def test_only_what_is_over_a_limit_is_touched_and_only_what_cannot_fit_is_refused(before, after, repeat, declined_at):
-    measured = Measurements(ROOM, Size(before), 1000, False, repeat, declined_at, Size(after))
+    measured = Measurements(ROOM, Size(before), 1000, False, repeat, declined_at, proposal=Size(after))
     action = decide(measured).action
     assert (action is Action.FORWARD) == (before <= 600)
     assert (action is Action.REFUSE) == (min(before, after) > 1000)

@@ -56,7 +56,7 @@ class Server:
         for name, extra in (("tiny", ""), ("wide", "PARAMETER num_ctx 65536")):
             recipe = self._home / "Modelfile"
             recipe.write_text(f'FROM {FOLDER / "tiny.gguf"}\nTEMPLATE """{CHATML}"""\nPARAMETER num_thread 1\n{extra}')
-            command = [FOLDER / "bin/ollama", "create", name, "-f", recipe]
+            command = [FOLDER / "ollama/bin/ollama", "create", name, "-f", recipe]
             subprocess.run(command, env=self._environment(settings), check=True, capture_output=True)
 
     async def post(self, path, body):
@@ -84,12 +84,12 @@ class Server:
         return web.Response(status=reply.status, body=answer, content_type=reply.content_type)
 
     def _environment(self, settings):
-        return {"HOME": str(self._home), "PATH": f"{FOLDER / 'bin'}{os.pathsep}{os.defpath}", **settings}
+        return {"HOME": str(self._home), "PATH": os.defpath, **settings}
 
     async def _start(self, command, ready_path, settings=()):
         self.stop()
         with open(self._home / "server.log", "ab") as log:
-            command = [FOLDER / "bin" / command[0], *command[1:]]
+            command = [FOLDER / command[0] / "bin" / command[0], *command[1:]]
             self._process = subprocess.Popen(command, env=self._environment(dict(settings)), stdout=log, stderr=log)
 
         async def is_ready():

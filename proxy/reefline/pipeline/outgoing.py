@@ -3,6 +3,7 @@
 from typing import Literal, NamedTuple
 
 from reefline.pipeline.context import Attempt, RequestContext
+from reefline.sizing.windows.registry import SIZEABLE_BYTES
 from reefline.transport.types import Request
 from reefline.wire.edits import RequestEdits
 
@@ -26,7 +27,7 @@ def outgoing(context: RequestContext, attempt: Attempt) -> Outgoing:
     if attempt.output_limit:
         dialect.set_output_limit(edits, attempt.output_limit)
     if window and truncates:
-        might_overflow = draft.size() > (window.size or draft.size())
+        might_overflow = draft.size() > (window.size or SIZEABLE_BYTES)
         asked = {
             "usage": dialect.ask_for_usage(edits),
             "no-truncation": might_overflow and dialect.forbid_truncation(edits),

@@ -60,7 +60,9 @@ class Proposer:
         )
         budget = Budget(target, limit, None, usable / max(1, scale.to_local(usable)))
         if window:
-            budget = replace(budget, max_images=window.max_images, max_messages=window.max_messages, max_string=window.max_string)
+            budget = replace(
+                budget, max_images=window.max_images, max_messages=window.max_messages, max_string=window.max_string
+            )
             if window.max_bytes:
                 left = int(window.max_bytes * _BYTES_TARGET) - sum(entry.size for entry in preamble)
                 budget = replace(budget, max_bytes=max(0, left))
@@ -141,7 +143,9 @@ class Proposer:
                 return await self._plan(context, meter, current, situation, salt, verdicts, judge, budget, False)
         steps = tuple(replace(step, saved=meter.scale.part(step.saved)) for step in relief.steps)
         at_most = (
-            None if body.tallies.up_to[-1].media else meter.scale.to_provider(fixed + int(relief.tokens * ESTIMATE_ERROR))
+            None
+            if body.tallies.up_to[-1].media
+            else meter.scale.to_provider(fixed + int(relief.tokens * ESTIMATE_ERROR))
         )
         return Proposal(draft, relief.originals, Planning(steps, relief.warnings, judge), at_most)
 

@@ -18,7 +18,7 @@ def open_store(settings: Settings) -> Store:
 
         return open_sqlite(settings.state_path)
     if not find_spec("redis"):
-        raise SettingsError("store needs the redis extra: pip install 'reefline[redis]'")
+        raise SettingsError("store needs Reefline's redis extra: pip install redis")
     from reefline.store.redis.state import open_redis
 
     return open_redis(settings.store)
