@@ -74,7 +74,7 @@ async def test_no_credential_is_kept_or_logged(serve, provider, tmp_path, taped)
     target = f"/t/{TOKEN}/v1/models?key={KEY}"
     assert (await raw(served.url, request(target, f"Bad Header: {KEY}")))[0] == 400
     assert (await raw(served.url, request(target, method="POST", body=bytes(2 << 20))))[0] == 413
-    assert await served.stop() == 0
+    assert await served.stop() == taped  # a tape that lacks an exchange is a failure
 
     assert not [got for got in provider.requests + provider.gets if TOKEN in f"{got.path} {got.headers}"]
     files = [path for path in tmp_path.rglob("*") if path.is_file()]

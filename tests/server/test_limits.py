@@ -83,7 +83,7 @@ async def test_values(small, provider, http, monkeypatch):
 
 
 async def test_messages(small, provider, http, monkeypatch):
-    monkeypatch.setattr("reefline.wire.body.MAX_MESSAGES", 100)
+    monkeypatch.setattr("reefline.wire.body_reader.MAX_MESSAGES", 100)
     body = {"model": "m", "messages": [{"role": "user", "content": "Hello"}] * 101}
     await assert_refused(small, provider, http, body, "100 messages")
 

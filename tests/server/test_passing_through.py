@@ -82,8 +82,10 @@ async def test_a_reply_keeps_its_status_headers_and_encoding(provider, proxy, ht
     direct = await http.post(provider.url + "/v1/chat/completions", json=HELLO)
     relayed = await http.post((await proxy()).url + "/v1/chat/completions", json=HELLO)
     assert (relayed.status, relayed.reason, await relayed.read()) == (429, "Later", body)
+    added = ("X-Reefline-Request", relayed.headers["X-Reefline-Request"])
     assert [h for h in relayed.headers.items() if h[0] != "Date"] == [
-        h for h in direct.headers.items() if h[0] != "Date"
+        *(h for h in direct.headers.items() if h[0] != "Date"),
+        added,
     ]
 
 
@@ -124,7 +126,7 @@ async def test_a_compressed_request_goes_as_it_came_until_it_needs_relief(lenien
     small, large = (ENCODERS[encoding](agent.body(turn)) for turn in (2, 59))
     for body in (small, large):
         assert (await post(http, agent, body, {"Content-Encoding": encoding}))[0] == 200
-    (first, as_it_came), (second, relieved) = lenient[1]
+    (first, as_it_came), (second, relieved) = (each for each in lenient[1] if each[0].method == "POST")
     assert (first.headers["Content-Encoding"], as_it_came) == (encoding, small)
     assert "Content-Encoding" not in second.headers and "reef:" in str(json.loads(relieved))
     assert [(r.outcome, r.bytes_in) for r in await journal(server)] == [

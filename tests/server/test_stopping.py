@@ -37,6 +37,8 @@ async def test_killed_at_random_points_it_sends_the_same_bytes_and_loses_no_orig
     fatal = set(rng.sample(range(25, 90), 3))
 
     async def receive(got, incoming):
+        if got.method == "GET":
+            return
         assert sent.setdefault(agent.turn, got.body) == got.body, f"turn {agent.turn}"
         if agent.turn in fatal:
             fatal.remove(agent.turn)

@@ -41,6 +41,9 @@ class Unreliable:
         with suppress(OSError, asyncio.IncompleteReadError):
             for number in range(100):
                 head = await reader.readuntil(b"\r\n\r\n")
+                if head.startswith(b"GET"):  # the proxy asks a local server for its window
+                    writer.write(b"HTTP/1.1 404 Not Found\r\nConnection: close\r\nContent-Length: 0\r\n\r\n")
+                    break
                 await reader.readexactly(int(re.search(rb"(?i)content-length: (\d+)", head)[1]))
                 self.requests += 1
                 await self.act(writer, number)
@@ -148,7 +151,7 @@ async def test_a_request_that_the_upstream_worked_on_is_not_sent_again(behind, f
         reset(writer) if number else writer.write(WHOLE)
 
     _, agent = await behind(act)
-    assert [each.status for each in await agent.play(2)] == [200, 502]
+    assert [(await agent.fork(0).step()).status for _ in range(2)] == [200, 502]
     assert far.requests == 2
 
 
