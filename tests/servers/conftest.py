@@ -53,9 +53,10 @@ class Server:
         """It has the model as `tiny`, and again as `wide`, whose window is so large that it cuts nothing."""
         settings = {"OLLAMA_HOST": self.url, "OLLAMA_NO_CLOUD": "1", "OLLAMA_CONTEXT_LENGTH": str(window)}
         await self._start(["ollama", "serve"], "/api/version", settings)
-        for name, extra in (("tiny", ""), ("wide", "PARAMETER num_ctx 65536")):
+        for name, extra in (("tiny", {}), ("wide", {"num_ctx": 65_536})):
             recipe = self._home / "Modelfile"
-            recipe.write_text(f'FROM {FOLDER / "tiny.gguf"}\nTEMPLATE """{CHATML}"""\nPARAMETER num_thread 1\n{extra}')
+            lines = [f"PARAMETER {key} {value}" for key, value in {"num_thread": 1, "num_predict": 2, **extra}.items()]
+            recipe.write_text("\n".join([f"FROM {FOLDER / 'tiny.gguf'}", f'TEMPLATE """{CHATML}"""', *lines]))
             command = [FOLDER / "ollama/bin/ollama", "create", name, "-f", recipe]
             subprocess.run(command, env=self._environment(settings), check=True, capture_output=True)
 
