@@ -18,7 +18,7 @@ from pathlib import Path
 from reefline.formats.record import Edit, Record, Timings, Usage
 from reefline.recall import Wanted, recall
 from reefline.server.dashboard import lists
-from reefline.server.dashboard.asking import Asking
+from reefline.server.dashboard.context import ViewContext
 from reefline.settings.model import Settings
 from reefline.store import Archived, PlanBinding, Store, opened
 
@@ -93,9 +93,9 @@ async def measure(settings: Settings, count: int, turns: int) -> None:
         await store.plans.put_plan("plan", b"", ids, [Archived(ids[0], "chapter", "All", " ".join(ids)), *originals])
         await show("recall a page", lambda: recall(store, Wanted(ids[7], page=1)))
         await show("search a chapter of 3,000 results", lambda: recall(store, Wanted(ids[0], "", "no such", 1)))
-        asking = Asking(store, {"id": latest.conversation}, None)
+        context = ViewContext(store, {"id": latest.conversation}, None)
         for view in (lists.totals, lists.conversations, lists.conversation):
-            await show(f"dashboard: {view.__name__}", partial(view, asking))
+            await show(f"dashboard: {view.__name__}", partial(view, context))
     where = ["--store", settings.store] if settings.store else ["--state-dir", str(settings.state_dir)]
     for words in (
         "log --help", "log", "log --json -n 1000", "log --outcome refused", f"log --conversation {latest.conversation}",

@@ -10,7 +10,7 @@ import pytest
 
 from reefline.formats.plan import StoredPlan
 from reefline.server.dashboard import detail, search
-from reefline.server.dashboard.asking import Asking
+from reefline.server.dashboard.context import ViewContext
 from reefline.settings.model import Settings
 from reefline.store import Query
 from reefline.testing.standin import Agent, Call, Turn
@@ -45,7 +45,7 @@ async def run(proxy, provider, prefer):
 
 
 def ask(view, store, **given):
-    return view(Asking(store, given, None))
+    return view(ViewContext(store, given, None))
 
 
 def check_tints(cut):
@@ -108,9 +108,7 @@ async def test_the_page_reaches_every_chapter_and_any_line(run, tmp_path):
         shows = "one('.original mark').offsetTop - one('.original pre').scrollTop"
         assert 0 < await page.value(shows) < await page.value("one('.original pre').clientHeight")
         await page.open(f"{run.origin}/_reefline/#request={run.records[30].id}&q=tag30x11y")
-        await page.until(
-            "one('#edits .badge').textContent === 'Seen'"
-        )
+        await page.until("one('#edits .badge').textContent === 'Seen'")
 
         for words, selector, holding in ((id, ".original", id), (run.records[5].id[:8], "#readout", "Request 6 of")):
             await page.search(words)

@@ -17,6 +17,8 @@ Cohort = Literal["all", "relieved", "unrelieved"]
 
 
 class Source(Struct, frozen=True, array_like=True):
+    """What totals are kept apart by, since it decides their price or their place in a report."""
+
     route: str
     model: str
     subagent: bool
@@ -24,6 +26,8 @@ class Source(Struct, frozen=True, array_like=True):
 
 
 class Line(Struct, array_like=True):
+    """One source's counters within a period or a conversation."""
+
     cohort: Cohort
     source: Source
     tally: Tally

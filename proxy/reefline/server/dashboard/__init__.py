@@ -11,12 +11,12 @@ from aiohttp import web
 from reefline.errors import ReeflineError, StoreError
 from reefline.server.access import Viewer
 from reefline.server.dashboard import detail, lists, search
-from reefline.server.dashboard.asking import Asking
+from reefline.server.dashboard.context import ViewContext
 from reefline.store import Store
 
 _TYPES = {".html": "text/html", ".css": "text/css", ".svg": "image/svg+xml", ".js": "text/javascript"}
 FILES = {file.name.removesuffix("index.html"): file for file in files(__name__).joinpath("static").iterdir()}
-VIEWS: dict[str, Callable[[Asking], Awaitable[object]]] = {
+VIEWS: dict[str, Callable[[ViewContext], Awaitable[object]]] = {
     "api/pulse": lists.pulse,
     "api/totals": lists.totals,
     "api/conversations": lists.conversations,
@@ -52,7 +52,7 @@ async def handle(request: web.BaseRequest, path: str, store: Store, viewer: View
     if viewer is None:
         return _error(401, "this needs a token: use the link that `reefline status` prints, or your access token")
     try:
-        return _json(200, await VIEWS[path](Asking(store, request.query, viewer.caller)))
+        return _json(200, await VIEWS[path](ViewContext(store, request.query, viewer.caller)))
     except msgspec.ValidationError as error:
         return _error(400, str(error))
     except ReeflineError as error:

@@ -13,7 +13,7 @@ from reefline.formats.record import Record
 from reefline.journal.chapters import Section, sections_of
 from reefline.journal.cuts import Entry, last_step
 from reefline.journal.visibility import share_seen
-from reefline.server.dashboard.detail import Seen, Shortened
+from reefline.server.dashboard.detail import SeenOriginal, ShortenedRequest
 from reefline.store import Archived
 from reefline_rules.analysis.wrapping import unwrap
 from reefline_rules.plan import Plan
@@ -43,7 +43,7 @@ class Hit(Struct):
     """What comes before the match, the match, and what comes after. Empty if the hit is a whole call or chapter."""
 
 
-class Words:
+class SearchTerm:
     """What was typed: plain text in any case, with any space between its words. It may be the start of an id."""
 
     def __init__(self, typed: str) -> None:
@@ -51,18 +51,18 @@ class Words:
         self.pattern = re.compile(r"\s+".join(map(re.escape, typed.split())), re.IGNORECASE)
         self.id = f"reef:{found[1]}" if (found := ID.fullmatch(typed.strip().lower())) else ""
 
-    def name(self, id: str) -> bool:
+    def names(self, id: str) -> bool:
         return bool(self.id) and id.startswith(self.id)
 
-    def name_call(self, title: str) -> bool:
+    def names_call(self, title: str) -> bool:
         """A title may give only the end of a long path."""
         return bool(self.pattern.search(title)) or self._typed.endswith(tuple(_PATH_END.findall(title)))
 
-    def are_in(self, original: Archived) -> bool:
+    def is_in(self, original: Archived) -> bool:
         texts = [] if original.kind == "media" else [original.text, unwrap(original.text)]
         return (
-            self.name(original.id)
-            or self.name_call(original.title)
+            self.names(original.id)
+            or self.names_call(original.title)
             or any(map(self.pattern.search, dict.fromkeys(texts)))
         )
 
@@ -74,7 +74,7 @@ class _Place(NamedTuple):
     line: tuple[str, ...] = ()
 
 
-class Earlier(NamedTuple):
+class EarlierRequest(NamedTuple):
     """The chosen request and what it had lost, for judging the hits in a later plan."""
 
     messages: int
@@ -83,13 +83,13 @@ class Earlier(NamedTuple):
     steps: int = 0
 
     @classmethod
-    async def of(cls, chosen: Record, shortened: Shortened | None) -> "Earlier":
+    async def of(cls, chosen: Record, shortened: ShortenedRequest | None) -> "EarlierRequest":
         if not shortened:
             return cls(chosen.messages)
         cuts = frozenset((entry.id, entry.message) for entry in shortened.entries)
         return cls(chosen.messages, cuts, frozenset(await shortened.results()), last_step(shortened.entries))
 
-    def verdict(self, plan: Plan, leaf: Entry, seen: Seen, section: Section | None) -> Verdict | None:
+    def verdict(self, plan: Plan, leaf: Entry, seen: SeenOriginal, section: Section | None) -> Verdict | None:
         """None for what was already cut at the chosen request, whose own plan gives the hit."""
         if not section:
             if seen.original.kind == "chapter" or (leaf.id, leaf.message) in self.cuts:
@@ -102,14 +102,14 @@ class Earlier(NamedTuple):
         return "whole" if plan.folds[-1].end <= self.messages else "not-cut"
 
 
-async def hits_in(shortened: Shortened, words: Words, earlier: Earlier | None = None) -> list[Hit]:
+async def hits_in(shortened: ShortenedRequest, term: SearchTerm, earlier: EarlierRequest | None = None) -> list[Hit]:
     hits: list[Hit] = []
     for entry in shortened.entries:
         for leaf in entry.leaves():
             original = await shortened.originals.get(leaf.id)
-            matches = original is not None and await asyncio.to_thread(words.are_in, original)
+            matches = original is not None and await asyncio.to_thread(term.is_in, original)
             if matches and (seen := await shortened.seen(leaf)):
-                found = _judged(shortened, entry.reason, leaf, seen, words, earlier)
+                found = _judged(shortened, entry.reason, leaf, seen, term, earlier)
                 await asyncio.to_thread(hits.extend, islice(found, MOST_HITS + 1))
             if len(hits) > MOST_HITS:
                 return hits
@@ -117,9 +117,14 @@ async def hits_in(shortened: Shortened, words: Words, earlier: Earlier | None = 
 
 
 def _judged(
-    shortened: Shortened, reason: str, leaf: Entry, seen: Seen, words: Words, earlier: Earlier | None
+    shortened: ShortenedRequest,
+    reason: str,
+    leaf: Entry,
+    seen: SeenOriginal,
+    term: SearchTerm,
+    earlier: EarlierRequest | None,
 ) -> Iterator[Hit]:
-    for section, start, end, line in _places(leaf, seen, words):
+    for section, start, end, line in _places(leaf, seen, term):
         verdict: Verdict | None
         if earlier:
             verdict = earlier.verdict(shortened.stored.plan, leaf, seen, section)
@@ -132,17 +137,17 @@ def _judged(
             yield Hit(request, leaf.id, title, verdict, reason, leaf.message, step, start, end if line else start, line)
 
 
-def _places(leaf: Entry, seen: Seen, words: Words) -> Iterator[_Place]:
+def _places(leaf: Entry, seen: SeenOriginal, term: SearchTerm) -> Iterator[_Place]:
     """The calls that the words name, then each line that has them."""
     text, is_chapter = seen.text, seen.original.kind == "chapter"
     sections = sections_of(text) if is_chapter else []
-    if words.name(leaf.id) or (not is_chapter and words.name_call(leaf.title)):
+    if term.names(leaf.id) or (not is_chapter and term.names_call(leaf.title)):
         yield _Place(None, 0, len(text))
     for each in sections:
-        if each.is_output and words.name_call(each.title.removeprefix("Output of ")):
+        if each.is_output and term.names_call(each.title.removeprefix("Output of ")):
             yield _Place(each, each.start, each.end)
     starts, position = [each.start for each in sections], 0
-    while found := words.pattern.search(text, position):
+    while found := term.pattern.search(text, position):
         start, end = found.span()
         before, after = text[max(start - _AROUND, 0) : start], text[end : end + _AROUND].partition("\n")[0]
         line, position = (before.rpartition("\n")[2].lstrip(), found[0][: 4 * _AROUND], after), end + len(after)

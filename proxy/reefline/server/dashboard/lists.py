@@ -11,7 +11,7 @@ from reefline.errors import ReeflineError
 from reefline.formats.record import Record
 from reefline.journal import explain, report
 from reefline.journal.summary import of_conversation, priced, summarise
-from reefline.server.dashboard.asking import Asking
+from reefline.server.dashboard.context import ViewContext
 from reefline.store import Query
 from reefline.store.baseline import Baseline
 from reefline.store.counters import Tally, is_error, tokens_saved, was_refused
@@ -37,30 +37,30 @@ class _Listing(Struct):
         return max(time.time() - self.age, 0)
 
 
-async def pulse(asking: Asking) -> object:
+async def pulse(context: ViewContext) -> object:
     """Changes whenever the journal does."""
-    return {"end": await asking.store.journal.end()}
+    return {"end": await context.store.journal.end()}
 
 
-async def totals(asking: Asking) -> object:
+async def totals(context: ViewContext) -> object:
     """What `report` says of the period. Periods are not kept by caller, so a caller gets its conversations' sum."""
-    query = Query(since=asking.parameters(_Listing).since, caller=asking.caller)
-    if asking.caller is None:
-        lines = await report.lines_in(asking.store, query)
+    query = Query(since=context.parameters(_Listing).since, caller=context.caller)
+    if context.caller is None:
+        lines = await report.lines_in(context.store, query)
     else:
-        lines = [priced(line, each.last) async for each in asking.conversations(query) for line in each.lines]
-    other = await _other(asking, query.since)
+        lines = [priced(line, each.last) async for each in context.conversations(query) for line in each.lines]
+    other = await _other(context, query.since)
     return {
         "total": summarise("total", lines),
         "caveats": report.caveats(lines),
         "other": {"requests": len(other), "errors": sum(map(_is_trouble, other)), "more": len(other) == OTHER_REQUESTS},
-        "empty": not await asking.store.journal.newest(Query(caller=asking.caller), 1),
+        "empty": not await context.store.journal.newest(Query(caller=context.caller), 1),
     }
 
 
-async def conversations(asking: Asking) -> object:
-    wanted, listed = asking.parameters(_Listing), list[object]()
-    async for each in asking.conversations(Query(since=wanted.since), wanted.limit):
+async def conversations(context: ViewContext) -> object:
+    wanted, listed = context.parameters(_Listing), list[object]()
+    async for each in context.conversations(Query(since=wanted.since), wanted.limit):
         if _SHOWN[wanted.show](total(each.lines)):
             listed.append(described(each))
         if len(listed) == wanted.limit:
@@ -87,20 +87,20 @@ def described(conversation: Conversation) -> dict[str, object]:
     return {name: getattr(conversation, name) for name in names} | {"summary": summary, "faults": faults}
 
 
-async def summary(asking: Asking) -> object:
-    if not (found := await asking.store.journal.conversations(_named(asking), 1)):
+async def summary(context: ViewContext) -> object:
+    if not (found := await context.store.journal.conversations(_named(context), 1)):
         raise ReeflineError("the journal has no such conversation")
     return described(found[0]) | {"caveats": report.caveats(found[0].lines)}
 
 
-async def conversation(asking: Asking) -> object:
-    records = await asking.store.journal.newest(_named(asking), POINTS)
+async def conversation(context: ViewContext) -> object:
+    records = await context.store.journal.newest(_named(context), POINTS)
     return [_point(record) for record in records if not record.counting]
 
 
-async def other(asking: Asking) -> object:
+async def other(context: ViewContext) -> object:
     """The requests that belong to no conversation, newest first."""
-    return [line_for(record) for record in reversed(await _other(asking, asking.parameters(_Listing).since))]
+    return [line_for(record) for record in reversed(await _other(context, context.parameters(_Listing).since))]
 
 
 def line_for(record: Record) -> dict[str, object]:
@@ -108,13 +108,13 @@ def line_for(record: Record) -> dict[str, object]:
     return {name: getattr(record, name) for name in names} | {"error": explain.error(record)}
 
 
-async def _other(asking: Asking, since: float) -> list[Record]:
-    return await asking.store.journal.newest(Query(since, conversation="", caller=asking.caller), OTHER_REQUESTS)
+async def _other(context: ViewContext, since: float) -> list[Record]:
+    return await context.store.journal.newest(Query(since, conversation="", caller=context.caller), OTHER_REQUESTS)
 
 
-def _named(asking: Asking) -> Query:
-    caller = asking.given.get("caller") if asking.caller is None else asking.caller
-    return Query(conversation=asking.given.get("id", ""), caller=caller)
+def _named(context: ViewContext) -> Query:
+    caller = context.given.get("caller") if context.caller is None else context.caller
+    return Query(conversation=context.given.get("id", ""), caller=caller)
 
 
 def _is_trouble(record: Record) -> bool:

@@ -11,9 +11,9 @@ from reefline.formats.record import Record
 from reefline.journal.cuts import Originals, title_of
 from reefline.journal.visibility import notes_of
 from reefline.server.dashboard import lists
-from reefline.server.dashboard.asking import Asking
-from reefline.server.dashboard.detail import Shortened
-from reefline.server.dashboard.hits import MOST_HITS, Earlier, Hit, Words, hits_in
+from reefline.server.dashboard.context import ViewContext
+from reefline.server.dashboard.detail import ShortenedRequest
+from reefline.server.dashboard.hits import MOST_HITS, EarlierRequest, Hit, SearchTerm, hits_in
 from reefline.store import Query
 from reefline.store.counters import SHORTENED
 from reefline.store.rollups import Conversation, total
@@ -31,30 +31,30 @@ class _Wanted(Struct):
     before: Annotated[float, Meta(ge=0, le=1e10)] = 1e10
 
 
-async def search(asking: Asking) -> object:
+async def search(context: ViewContext) -> object:
     """A request by its id, and the places in the chosen request's conversation."""
-    wanted = asking.parameters(_Wanted)
-    words, requests = Words(wanted.q), []
+    wanted = context.parameters(_Wanted)
+    term, requests = SearchTerm(wanted.q), []
     with suppress(ReeflineError):
         if len(id := wanted.q.strip()) >= _LEAST_ID:
-            requests.append(lists.line_for(await asking.record(id)))
-    hits, in_sent = await _here(asking, await asking.record(wanted.request), words) if wanted.request else ([], False)
-    if words.id and not any(words.name(hit.id) for hit in hits):
-        hits = [*await _located(asking, words.id), *hits]
+            requests.append(lists.line_for(await context.record(id)))
+    hits, in_sent = await _here(context, await context.record(wanted.request), term) if wanted.request else ([], False)
+    if term.id and not any(term.names(hit.id) for hit in hits):
+        hits = [*await _located(context, term.id), *hits]
     return {"requests": requests, "hits": hits[:MOST_HITS], "more": len(hits) > MOST_HITS, "in_sent": in_sent}
 
 
-async def elsewhere(asking: Asking) -> object:
+async def elsewhere(context: ViewContext) -> object:
     """Conversations that the words name, or other ones whose originals have them. `before` is where to go on."""
-    wanted = asking.parameters(_Wanted)
-    words, found, room = Words(wanted.q), list[object](), SEARCHED_CHARACTERS
-    async for each in asking.conversations(Query(until=wanted.before)):
-        if _is_named(each, wanted.q.strip(), words):
+    wanted = context.parameters(_Wanted)
+    term, found, room = SearchTerm(wanted.q), list[object](), SEARCHED_CHARACTERS
+    async for each in context.conversations(Query(until=wanted.before)):
+        if _is_named(each, wanted.q.strip(), term):
             found.append(lists.described(each))
         elif each.id != wanted.conversation and any(total(each.lines).get(f"outcome:{name}") for name in SHORTENED):
-            last = await _last_shortened(asking, each.id, each.caller)
+            last = await _last_shortened(context, each.id, each.caller)
             originals = await last.all_originals() if last else []
-            if await asyncio.to_thread(any, map(words.are_in, originals)):
+            if await asyncio.to_thread(any, map(term.is_in, originals)):
                 found.append(lists.described(each) | {"has_text": True})
             room -= sum(len(original.text) for original in originals)
         if room < 0 or len(found) == MOST_CONVERSATIONS:
@@ -62,39 +62,39 @@ async def elsewhere(asking: Asking) -> object:
     return {"conversations": found, "before": None}
 
 
-def _is_named(conversation: Conversation, typed: str, words: Words) -> bool:
+def _is_named(conversation: Conversation, typed: str, term: SearchTerm) -> bool:
     names = (conversation.agent, conversation.project, conversation.session, conversation.model, conversation.caller)
-    return conversation.id.startswith(typed) or any(map(words.pattern.search, names))
+    return conversation.id.startswith(typed) or any(map(term.pattern.search, names))
 
 
-async def _here(asking: Asking, chosen: Record, words: Words) -> tuple[list[Hit], bool]:
+async def _here(context: ViewContext, chosen: Record, term: SearchTerm) -> tuple[list[Hit], bool]:
     """The hits in all that the conversation has lost, and whether the words are in what stood in for the cuts."""
-    originals = Originals(asking.store, asking.caller)
-    now = await Shortened.load(asking, chosen, originals) if chosen.plan else None
-    last = await _last_shortened(asking, chosen.conversation, chosen.caller, originals)
-    hits = await hits_in(now, words) if now else []
+    originals = Originals(context.store, context.caller)
+    now = await ShortenedRequest.load(context, chosen, originals) if chosen.plan else None
+    last = await _last_shortened(context, chosen.conversation, chosen.caller, originals)
+    hits = await hits_in(now, term) if now else []
     if last and last.record.plan != chosen.plan:
-        hits += await hits_in(last, words, await Earlier.of(chosen, now))
+        hits += await hits_in(last, term, await EarlierRequest.of(chosen, now))
     sent = [notes_of(now.stored.plan.folds), *(cut.text for cut in now.stored.plan.cuts)] if now else []
-    return sorted(hits, key=lambda hit: bool(hit.line)), any(map(words.pattern.search, sent))
+    return sorted(hits, key=lambda hit: bool(hit.line)), any(map(term.pattern.search, sent))
 
 
 async def _last_shortened(
-    asking: Asking, conversation: str, caller: str, originals: Originals | None = None
-) -> Shortened | None:
+    context: ViewContext, conversation: str, caller: str, originals: Originals | None = None
+) -> ShortenedRequest | None:
     with suppress(ReeflineError):  # its plan is gone
         query = Query(conversation=conversation, caller=caller, outcomes=SHORTENED)
-        for record in await asking.store.journal.newest(query, 1):
-            return await Shortened.load(asking, record, originals)
+        for record in await context.store.journal.newest(query, 1):
+            return await ShortenedRequest.load(context, record, originals)
     return None
 
 
-async def _located(asking: Asking, id: str) -> list[Hit]:
+async def _located(context: ViewContext, id: str) -> list[Hit]:
     """The newest relief that cites an id. A later plan may have bound its steps into another chapter."""
-    if not (original := await Originals(asking.store, asking.caller).get(id)):
+    if not (original := await Originals(context.store, context.caller).get(id)):
         return []
     query = Query(caller=original.caller, outcomes=("relieved",))
-    for record in reversed(await asking.store.journal.newest(query, _PLANS_TRIED)):
-        if (data := await asking.store.plans.plan(record.plan)) and id.encode() in data:
+    for record in reversed(await context.store.journal.newest(query, _PLANS_TRIED)):
+        if (data := await context.store.plans.plan(record.plan)) and id.encode() in data:
             return [Hit(record.id, id, title_of(original), "elsewhere")]
     return []

@@ -14,7 +14,7 @@ from reefline.store.rollups import Conversation
 T = TypeVar("T")
 
 
-class Asking(NamedTuple):
+class ViewContext(NamedTuple):
     store: Store
     given: Mapping[str, str]
     caller: str | None
