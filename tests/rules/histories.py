@@ -47,12 +47,22 @@ class Talk:
         for _ in range(steps):
             self.call("Bash", prose(lines, len(self.messages)) or "ok", command=f"step {len(self.messages)}")
 
-    def relieve(self, target, limit=10**6, verdicts=None, **options):
-        budget = Budget(target, limit)
-        self.relief = Planner().relieve(self.messages, budget, Options(**options), verdicts or {})
+    def client(self, *blocks):
+        self.messages.append(Message(Role.CLIENT, blocks))
+
+    def relieve(self, target, limit=10**6, limits=None, previous=None, **options):
+        budget = Budget(target, limit, **limits or {})
+        self.relief = Planner().relieve(self.messages, budget, Options(**options), previous=previous)
         self.sent = [each for message in apply(self.messages, self.relief.plan) for each in message.blocks]
         self.text = "\n".join(each.text for each in self.sent)
         return self.relief
+
+    def kinds_of(self, text):
+        """The kinds of the sent blocks that hold a text."""
+        return {each.kind for each in self.sent if text in each.text}
+
+    def brief(self, tokens=1500):
+        return Planner().brief(self.messages, Options(), tokens)
 
     def reason(self, id):
         cuts = self.relief.plan.cuts

@@ -1,5 +1,7 @@
 import pytest
 
+from reefline_rules.plan import Options, Plan
+from reefline_rules.planner import Planner
 from tests.rules.histories import Talk, numbered, prose
 
 FILE, OTHER = prose(120, 1), prose(120, 2)
@@ -31,6 +33,16 @@ FAILING = "Bash", f"Exit code 1\n{FILE}", {"command": "make"}
         (FAILING, ("Bash", "Built.", {"command": "make", "description": "Again"}), "error-resolved"),
         (FAILING, ("Bash", "Built.", {"command": "make docs"}), None),
         (FAILING, ("Bash", "Command running in background", {"command": "make"}), None),
+        (FAILING, ("Bash", "Wall time: 3.2 seconds\naborted by user", {"command": "make"}), None),
+        (FAILING, ("Bash", "[Tool execution was interrupted]", {"command": "make"}), None),
+        (FAILING, ("Bash", "[Operation Cancelled] Reason: User denied execution.", {"command": "make"}), None),
+        (FAILING, ("Bash", "The user doesn't want to proceed with this tool use.", {"command": "make"}), None),
+        (FAILING, ("Bash", "building\n^C", {"command": "make"}), None),
+        (FAILING, ("Bash", '{"status": "failed", "log": ""}', {"command": "make"}), None),
+        (FAILING, ("Bash", "3 passed, 2 failed", {"command": "make"}), None),
+        (("run", f"Process exited with code 1\n{FILE}", {"x": 1}), ("run", "Output:", {"x": 1}), None),
+        (("mcp__a__read_file", FILE, {"path": "x"}), ("mcp__b__read_file", OTHER, {"path": "x"}), None),
+        (("mcp__a__read_file", FILE, {"path": "x"}), ("mcp__a__read_file", OTHER, {"path": "x"}), "superseded"),
         (("exec", f"Wall time: 1 s\n{FILE}", {"x": 1}), ("exec", f"Wall time: 2 s\n{FILE}", {"x": 1}), "duplicate"),
         (("Bash", FILE, {"command": "make"}), ("Bash", OTHER, {"command": "make"}), None),
     ],
@@ -98,3 +110,26 @@ def test_the_last_resort_waits_until_nothing_else_will_do():
     assert (talk.result(newest), relief.warnings) == (big, ()) and relief.tokens <= 11_000
     relief = talk.relieve(3000, limit=6000)
     assert talk.reason(newest) == "last-resort" and "only 6,000 fit" in relief.warnings[0] and relief.tokens <= 6000
+
+
+def test_a_plan_says_how_far_the_evidence_for_its_facts_reaches():
+    talk = Talk()
+    talk.call("Bash", f"Exit code 1\n{FILE}", command="make")
+    talk.go_on(5)
+    talk.call("Bash", "Built.", command="make")
+    shown_by = len(talk.messages)
+    talk.go_on(5)
+    talk.call("Bash", "Built.", command="make")
+    plan = talk.relieve(1500).plan
+    assert [cut.reason for cut in plan.cuts] == ["error-resolved"] and plan.reach < plan.evidence_reach == shown_by
+
+
+def test_nothing_from_a_calls_arguments_is_meant_for_the_journal():
+    talk, secret = Talk("The password is hunter2swordfish."), "hunter2swordfish"
+    talk.call("Bash", prose(400), command=f"curl -u me:{secret} localhost")
+    talk.call("Read", prose(400, 1), file_path=f"/home/{secret}/tides.py")
+    relief = talk.relieve(1500, limit=3000)
+    makeup = Planner().makeup(talk.messages, Plan(), Options())
+    told = repr((relief.warnings, relief.steps, makeup, [cut.tool for cut in relief.plan.cuts]))
+    assert "Read tides.py" in told and secret not in told
+    assert any(secret in original.title for original in relief.originals)

@@ -15,6 +15,7 @@ from reefline_rules.conversation import Block, Kind, Message, Role
 
 ACTION_ID = "action"
 """The call id that ties output in a user's message to the action before it."""
+_LONGEST_REMARK = 1000  # characters
 _LONGEST_REMINDERS = 8000  # characters; a page could imitate a longer one
 
 
@@ -39,6 +40,8 @@ class Context(NamedTuple):
     """The blocks that answer a question to the user."""
     follows_talk: bool = False
     """Whether the model's turn was addressed to the user."""
+    remark: str = ""
+    """The last line of output in an unknown format, if it may be a person's."""
     screenshot: bool = False
     bare_context: bool = False
 
@@ -64,7 +67,7 @@ def split(message: Message, index: int, context: Context, action: Action | None)
     if block.kind is Kind.RESULT:
         parts = _of_result(block, index in context.answers)
     elif (header := dict(context.outputs).get(index)) is not None:
-        parts = _of_output(block.text, header, index in context.answers, context.follows_talk)
+        parts = _of_output(block.text, header, index in context.answers, context)
     elif block.kind is Kind.USER and index and formats.leads_to_attachment(message.blocks[index - 1].text):
         parts = [Part(0, whole.end, Kind.RESULT, Holds.ATTACHMENT)]
     elif block.kind is Kind.USER or (block.kind is Kind.SYSTEM and block.text.startswith("<system-reminder>")):
@@ -107,15 +110,19 @@ def _of_result(block: Block, answers: bool) -> list[Part]:
     return [*(_around(words, output, text) if end or not reminders else ()), *reminders]
 
 
-def _of_output(text: str, header: int, answers: bool, follows_talk: bool) -> list[Part]:
+def _of_output(text: str, header: int, answers: bool, context: Context) -> list[Part]:
     end = formats.state_start(text)
     state = [Part(end, len(text), Kind.RESULT, Holds.ATTACHMENT)] if end < len(text) else []
     words = [
         Part(mark.start, mark.end, Kind.USER)
-        if mark.is_person and follows_talk
+        if mark.is_person and context.follows_talk
         else Part(mark.start, mark.end, Kind.RESULT, Holds.WORDS if mark.is_person else Holds.INSTRUCTIONS)
         for mark in formats.marks(text, end, native=False)
     ]
+    if context.remark and not words and text[:end].rstrip().endswith(context.remark):
+        paragraph = text.rfind("\n\n", max(header, end - _LONGEST_REMARK), len(text[:end].rstrip()))
+        start = paragraph + 2 if paragraph >= 0 else text.rfind(context.remark, 0, end)
+        words = [Part(start, end, Kind.RESULT, Holds.WORDS)]
     if answers and not words and text[header:end].strip():
         return [Part(0, end, Kind.USER), *state]
     first, *rest = _around(words, Part(0, end, Kind.RESULT, Holds.OUTPUT), text)

@@ -80,6 +80,8 @@ class Step:
     """Whether a person spoke at its end, outside any output."""
     may_be_human: bool = False
     """The same, by what was known when it came, so that later messages never change it."""
+    is_native: bool = False
+    """Whether the client answered in a tool's role."""
     reply: Reply | None = None
     has_bare_context: bool = False
     waiting: list[PlacedBlock] = field(default_factory=list)
@@ -93,6 +95,7 @@ class OutputSigns(NamedTuple):
 
     patterns: tuple[str, ...] = ()
     learned: frozenset[str] = frozenset()
+    bare_context: bool = False
 
 
 class StepReader:
@@ -112,7 +115,7 @@ class StepReader:
         step, self._calls, self._by_id, self._orphans = Step(number, start, end), [], {}, set()
         numbered = [(index, self._messages[index]) for index in range(start, end)]
         replies = [(index, message) for index, message in numbered if message.role is Role.CLIENT]
-        native = any(block.kind is Kind.RESULT for _, message in replies for block in message.blocks)
+        native = step.is_native = any(block.kind is Kind.RESULT for _, message in replies for block in message.blocks)
         contexts = {} if native or not number else self._read_text_protocol(step, numbered, replies)
         for index, message in numbered:
             context = contexts.get(index) or Context()
@@ -144,7 +147,10 @@ class StepReader:
             )
             answers = tuple(outputs) if acting and acting.call.asks else ()
             talks = bool(acting and acting.call.talks)
-            contexts[index] = Context(None, tuple(outputs.items()), answers, talks, screenshot and not talks)
+            remark = (
+                step.reply.remark if step.reply and outputs and step.reply.remark not in self._signs.learned else ""
+            )
+            contexts[index] = Context(None, tuple(outputs.items()), answers, talks, remark, screenshot and not talks)
             answered = answered or bool(outputs) or screenshot
         if acting and _is_call(acting, answered):
             contexts[acted] = Context(acting.place)
@@ -157,7 +163,7 @@ class StepReader:
         for place, block in enumerate(message.blocks):
             if block.kind is not Kind.USER:
                 continue
-            header = 0 if announced else formats.header_end(block.text, bool(strength), self._signs.patterns)
+            header = 0 if announced else formats.header_end(block.text, strength, self._signs.patterns)
             if step.reply is None:
                 step.reply = Reply(strength, True) if header is not None else headers.read_reply(block.text, strength)
                 if keys := self._signs.learned.intersection(step.reply.keys):
@@ -171,7 +177,7 @@ class StepReader:
         texts = [block.text for block in message.blocks if block.kind is Kind.USER]
         if not context.outputs and any(formats.BARE_CONTEXT.search(text) for text in texts):
             step.has_bare_context = True
-            context = context._replace(bare_context=headers.BARE_CONTEXT in self._signs.learned)
+            context = context._replace(bare_context=self._signs.bare_context)
         if native and all(block.kind is Kind.MEDIA and not block.call_id for block in message.blocks):
             context = context._replace(screenshot=True)  # some wires allow no image in a result
         if native and (asking := [call for call in self._calls if call.call.asks]):

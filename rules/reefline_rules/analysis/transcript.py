@@ -16,6 +16,7 @@ from reefline_rules.conversation import Kind, Message, Role
 __all__ = ["FRAMING", "PlacedBlock", "Step", "Transcript"]
 
 FRAMING = 4  # tokens around a block
+_TEMPLATE_TURNS = 3  # with a bare <context>, from which it counts as retrieved text
 _SAMPLE = 30  # tokens, below which a block says little about the unit
 
 
@@ -32,8 +33,8 @@ class Transcript:
         shared = earlier._finished_steps(messages) if earlier and earlier.signs.patterns == patterns else []
         self.signs: OutputSigns = earlier.signs if earlier and shared else OutputSigns(patterns)
         self.steps: list[Step] = self._read_steps(shared)
-        if (learned := self._learn()) != self.signs.learned:
-            self.signs = OutputSigns(patterns, learned)
+        if (signs := self._learn()) != self.signs:
+            self.signs = signs
             self.steps = self._read_steps([])
         self.entries = list(chain.from_iterable([step.entries for step in self.steps]))
         self.tokens = sum([step.tokens for step in self.steps])
@@ -72,11 +73,13 @@ class Transcript:
         steps.append(reader.read(len(steps), start, len(self.messages)))
         return self._read_steps([]) if changes_shared else steps
 
-    def _learn(self) -> frozenset[str]:
-        replies = [step.reply for step in self.steps if step.reply]
+    def _learn(self) -> OutputSigns:
+        """An agent with native results needs no text protocol, so there a recurring header is a person's."""
+        replies = [] if any(step.is_native for step in self.steps) else [s.reply for s in self.steps if s.reply]
         opening = (block.text for message in self.messages[: self.steps[0].end] for block in message.blocks)
         of_acting = any(reply.keys for reply in replies) and any(map(headers.speaks_of_acting, opening))
-        return headers.learn(replies, sum(step.has_bare_context for step in self.steps), of_acting)
+        is_template = sum(step.has_bare_context for step in self.steps) >= _TEMPLATE_TURNS
+        return OutputSigns(self.signs.patterns, frozenset(headers.learn(replies, of_acting)), is_template)
 
     def read(self, entry: PlacedBlock) -> SplitText:
         if entry.split is None:

@@ -1,5 +1,7 @@
 """One relief: facts, then excerpts, then chapters, then the last resort, stopping once there is enough."""
 
+from itertools import groupby
+
 from reefline_rules.analysis.blocks import WORK
 from reefline_rules.analysis.transcript import PlacedBlock, Transcript
 from reefline_rules.conversation import Address, Kind
@@ -20,6 +22,7 @@ EXCERPTS_SUFFICE, UNFOLDED = 0.45, 0.1
 # When the pins alone reach the target, older text still gets this share of it, if the limit allows.
 LEAST_ROOM = 0.25
 _LEAST_INDEX = 150  # tokens, besides the index's opening
+_SHORT_RUN, _LEAST_FOLD = 3, 90  # steps between pinned ones, and the tokens that an index in their place would take
 _REFILLS = 12  # each with half the room, while a text is over the limit on one string
 _RUNGS = {"media": "media", last_resort.REASON: "last resort"} | dict.fromkeys(markers.FACTS, "facts")
 
@@ -54,8 +57,17 @@ class Ladder:
         least_index = round(transcript.cost(markers.index_opens(self.options))) + _LEAST_INDEX
         floor = layout.floor() if budget.keep_pins else self._offload_old_media(layout.floor())
         if floor + self._foldable_cost(least_index) > budget.limit and not budget.keep_pins:
-            self._warnings += last_resort.release(layout, floor + least_index, budget)
-            floor = layout.floor()
+            self._warnings = last_resort.release(layout, floor + least_index, budget)
+        relief = self._plan(least_index, verdicts)
+        # The floor leaves out what each fold costs, and with very many folds that can decide the fit.
+        is_over = relief.tokens > budget.limit and not budget.keep_pins
+        if is_over and (warnings := last_resort.release(layout, relief.tokens, budget)):
+            self._warnings += warnings
+            return self._plan(least_index, verdicts)
+        return relief
+
+    def _plan(self, least_index: int, verdicts: Leans) -> Relief:
+        floor, budget = self.layout.floor(), self.budget
         spare = budget.limit - floor
         room = min(max(budget.target - floor, min(LEAST_ROOM * budget.target, spare / 2)), spare)
         return self._fill(floor, room, self._choose_folded(room, least_index), verdicts)
@@ -96,7 +108,12 @@ class Ladder:
             spared.update([step.number] if cost <= min(room * UNFOLDED, room - least_index) else [])
         else:
             spared = {step.number for step in old}
-        return set(range(len(self.transcript.steps))) - layout.pins.with_tied(held | spared)
+        spared |= held
+        for is_spared, group in groupby(self.transcript.steps, lambda step: step.number in spared):
+            run = [] if is_spared else list(group)
+            if len(run) <= _SHORT_RUN and sum(map(layout.gain, run)) <= _LEAST_FOLD:
+                spared.update({step.number for step in run} - layout.must_fold)
+        return set(range(len(self.transcript.steps))) - layout.pins.with_tied(spared)
 
     def _fill(self, floor: int, room: float, folded: set[int], verdicts: Leans) -> Relief:
         transcript, layout, held = self.transcript, self.layout, self.layout.pins.steps()
@@ -148,12 +165,13 @@ class Ladder:
         originals = [excerpts.original(e, self.options) for e in sorted(cut_entries, key=lambda e: not e.is_users)]
         unique = {original.id: original for original in originals + (index.originals() if index else [])}
         tokens = transcript.tokens - plan.saved
+        warnings = list(self._warnings)
         if excess := self.layout.excess_words:
-            self._warnings.append(
+            warnings.append(
                 f"{len(excess)} passages in tool output are marked as the user's words but are too long to be pinned, "
                 f"and count as output; the first is in message {min(entry.at.message for entry in excess) + 1}."
             )
-        return Relief(plan, tuple(unique.values()), tokens, self._rungs(plan, tokens), tuple(self._warnings))
+        return Relief(plan, tuple(unique.values()), tokens, self._rungs(plan, tokens), tuple(warnings))
 
     def _rungs(self, plan: Plan, tokens: int) -> tuple[Rung, ...]:
         saved = dict.fromkeys(self._stops, 0)
@@ -162,7 +180,7 @@ class Ladder:
             saved[rung] = saved.get(rung, 0) + cut.tokens_before - cut.tokens_after
         if plan.folds:
             saved["chapters"] += sum(fold.tokens_before - fold.tokens_after for fold in plan.folds)
-        if any(warning.startswith("Last resort") for warning in self._warnings) or tokens > self.budget.limit:
+        if self._warnings or tokens > self.budget.limit:
             saved.setdefault("last resort", 0)
             self._stops["last resort"] = (
                 "the request fits" if tokens <= self.budget.limit else "nothing else may be cut"

@@ -37,7 +37,7 @@ class Folding:
         self._layout, self._horizon, transcript = layout, horizon, layout.transcript
         self._tied = {number for tie in layout.pins.ties for number in tie}
         self.index = Index(transcript, steps, layout.options, room * INDEX_SHARE)
-        self.segments = self._segments(steps)
+        self.segments = self._segments(steps, max(1, int(room * _CARRIERS / (2 * _ENTRY))))
         if steps:
             room -= transcript.cost(markers.index_opens(layout.options))
             room -= self.index.name_changed_files(room - _ENTRY)
@@ -81,7 +81,10 @@ class Folding:
         said = list(filter(segment.gist.is_whole, segment.gist.prose)) if segment.gist else []
         return [*said, *(entry for entry in carrier if entry.block.kind in (Kind.CALL, Kind.PROSE))]
 
-    def _segments(self, steps: list[Step]) -> list[Segment]:
+    def _segments(self, steps: list[Step], most_breaks: int) -> list[Segment]:
+        """A person's turn always ends a segment. Notices, and words in results, end only so many."""
+        own_index = max(_OWN_INDEX, sum(step.tokens for step in steps) / most_breaks)
+        in_results = sorted({entry.step for entry in self._layout.words if entry.is_native})[-most_breaks:]
         layout, segments, is_open, size = self._layout, list[Segment](), False, 0
         for step in steps:
             if not is_open or segments[-1].steps[-1].end != step.start:
@@ -94,8 +97,9 @@ class Folding:
             segment.words += words
             if staying and layout.is_answered(step, staying):
                 segment.gist = Gist.of(step)
-            is_spoken = any(entry.info.human_text for entry in staying) or (words and self._is_cheap(step))
-            is_open = not (segment.gist or is_spoken or (staying and size >= _OWN_INDEX))
+            is_spoken = any(entry.info.human_text for entry in staying)
+            is_spoken = is_spoken or (bool(words) and step.number in in_results and self._is_cheap(step))
+            is_open = not (segment.gist or is_spoken or (staying and size >= own_index))
         return segments
 
     def _choose_gists(self, room: float, folded_tokens: int) -> float:

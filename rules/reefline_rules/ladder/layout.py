@@ -80,7 +80,7 @@ class Layout:
         said = [entry for entry in staying if entry.role is Role.CLIENT]
         if not said or any(entry.info.human_text or entry.block.kind is Kind.MEDIA for entry in said):
             return bool(said)
-        return not any(entry.is_native and entry.role is Role.CLIENT for entry in step.entries)
+        return not step.is_native
 
     def least(self, entry: PlacedBlock) -> int:
         stub = self.stub(entry) if entry in self.marked or self.is_excerpted(entry) else None

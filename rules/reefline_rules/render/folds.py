@@ -40,10 +40,10 @@ class Segment:
 
     def attached(self) -> list[PlacedBlock]:
         """Output that shares a block with what stays, and so is shortened where it stands."""
-        places = {entry.at for entry in self.staying}
+        places, whole = {entry.at for entry in self.staying}, {*self.staying, self.host}
         steps = dict.fromkeys(entry.step for entry in self.staying)
         entries = (entry for number in steps for entry in self.steps[number - self.steps[0].number].entries)
-        return [e for e in entries if e.at in places and e.is_output and e not in self.staying and e is not self.host]
+        return [e for e in entries if e.at in places and e.is_output and e not in whole]
 
 
 class FoldWriter:

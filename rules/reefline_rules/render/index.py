@@ -107,7 +107,8 @@ class Index:
     def _next_change(self, entry: PlacedBlock) -> PlacedBlock | None:
         """The first later call that changed a file which this block is about."""
         histories = [self._changes[path] for path in entry.call.paths if path in self._changes]
-        later = [edits[bisect_left(edits, entry.step + 1, key=lambda edit: edit.step) :][:1] for edits in histories]
+        places = [bisect_left(edits, entry.step + 1, key=lambda edit: edit.step) for edits in histories]
+        later = [edits[place : place + 1] for edits, place in zip(histories, places, strict=True)]
         return min((edit for edits in later for edit in edits), key=lambda edit: edit.step, default=None)
 
     def _title(self, entry: PlacedBlock) -> str:

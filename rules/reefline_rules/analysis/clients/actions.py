@@ -1,5 +1,6 @@
 """The action in a model's text, for agents that have no native tool calls."""
 
+import ast
 import json
 import re
 from collections.abc import Iterator
@@ -40,7 +41,8 @@ _INPUT = re.compile(r"\s*(?:Action Input|Input|INPUT|Args|ARGS|Arguments)(?: \d+
 _REPLACEMENT = re.compile(r"^(\S{1,300})\n(?:```\w*\n)?<{7} SEARCH$", re.MULTILINE)
 _FENCE = re.compile(r"^```+[\w-]*[ \t]*\r?\n", re.MULTILINE)
 _SHELL_FENCE = re.compile(r"`+(?:\w*(?:bash|shell)|z?sh\b)")
-_RESTATED = "\nCalling tools:\n"  # smolagents adds the action again
+_RESTATED = "\nCalling tools:\n"  # smolagents adds the action again, or gives a native call only in this form
+_AS_PYTHON = re.compile(r"^Calling tools:\n\[\{'id': .*?'name': '(\w+)', 'arguments': (.*?)\}\}[,\]]", re.MULTILINE)
 _FILE_HEADER = re.compile(rf"({_NAME})\n(?:file|path): (\S{{1,300}})\n")
 _LAST_LINE = re.compile(rf"(?:\$ \S|{_NAME}[(\[].*[)\]]$)")
 
@@ -48,7 +50,7 @@ _LAST_LINE = re.compile(rf"(?:\$ \S|{_NAME}[(\[].*[)\]]$)")
 def find_action(text: str) -> Action | None:
     if len(text) > _LONGEST:
         return None
-    for reader in (_whole_json, _markup, _labelled, _replacement, _fenced, _last_line):
+    for reader in (_whole_json, _markup, _as_python, _labelled, _replacement, _fenced, _last_line):
         if action := reader(text):
             return action._replace(end=len(text)) if text.startswith(_RESTATED, action.end) else action
     return None
@@ -131,6 +133,17 @@ def _whole_json(text: str) -> Action | None:
     return Action(0, len(text), *call, Strength.MARKUP) if call else None
 
 
+def _as_python(text: str) -> Action | None:
+    if not (found := _AS_PYTHON.search(text)):
+        return None
+    try:
+        given = json.loads(json.dumps(ast.literal_eval(found[2])))
+    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        given = found[2]
+    arguments = given if isinstance(given, dict) else {"input": given}
+    return Action(found.start(), len(text), found[1], arguments, Strength.MARKUP)
+
+
 def _labelled(text: str) -> Action | None:
     """`Action: NAME`, with its input on that line or the next."""
     if not (found := _LABELLED.search(text)):
@@ -141,7 +154,8 @@ def _labelled(text: str) -> Action | None:
         return Action(found.start(), len(text), tool, _object(rest) or {"input": rest}, Strength.MARKUP)
     if len(text) - found.end() > _TRAILING:
         return None
-    return Action(found.start(), len(text), "action", {"command": text[found.start(1) :]}, Strength.CODE)
+    strength = Strength.MARKUP if text.lstrip().startswith("Thought") else Strength.CODE
+    return Action(found.start(), len(text), "action", {"command": text[found.start(1) :]}, strength)
 
 
 def _replacement(text: str) -> Action | None:

@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from reefline_rules.analysis.clients.actions import Strength
+
 _HEAD = 2000  # characters in which a header is sought
 
 
@@ -26,16 +28,19 @@ HEADERS = {
     "smolagents": _any(r"(?:Call id: \S+\n)?Observation:(?=\nExecution logs:)", r"Call id: \S+(?=\nError:\n)"),
     "OpenHands": _any(r"EXECUTION RESULT of \[[\w.-]+\]:"),
     "Terminus": _any(
-        r"(?:New Terminal Output|Current Terminal Screen|Current terminal state"
+        r"(?:New Terminal Output|Current Terminal Screen"
         r"|Previous response had (?:warnings|parsing errors)):(?=\n)"
     ),
-    "SWE-agent": _any(r"OBSERVATION:(?=\n)", r"(?=Old environment output: \(\d+ lines omitted\))"),
+    "SWE-agent": _any(r"(?=Old environment output: \(\d+ lines omitted\))"),
     "LangChain": _any(r"TOOL RESPONSE: ?\n-{5,}"),
     "aider": _any(r"(?=# Fix any errors below, if possible\.\n)"),
     "Hermes and Qwen": _any(r"(?=<(?:tool_response|tool_result|tool_output|function_results|observation)[\s>])"),
 }
-# These count only after an action, since a person might type them.
-HEADERS_AFTER_ACTION = {"ReAct": _any(r"Observation(?: \d+)?:")}
+# A person might type these, so they count only after an action of this strength.
+HEADERS_AFTER_ACTION = {
+    "SWE-agent and Terminus": (Strength.CODE, _any(r"(?:OBSERVATION|Current terminal state):(?=\n)")),
+    "ReAct and smolagents": (Strength.MARKUP, _any(r"Observation(?: \d+)?:")),
+}
 # How output ends, where it has no opening.
 FOOTERS = {
     "smolagents": re.compile(r"\nNow let's retry: take care not to repeat previous errors!.*\s*\Z"),
@@ -48,12 +53,12 @@ _FILES_TO_EDIT = _any(
 )
 
 
-def header_end(text: str, after_action: bool, patterns: tuple[str, ...]) -> int | None:
+def header_end(text: str, strength: Strength, patterns: tuple[str, ...]) -> int | None:
     """Where the header ends if this is output in a known format, or in one of the user's `patterns`."""
     head = text[:_HEAD]
     if _FILES_TO_EDIT.match(head):
         return None
-    for header in (*HEADERS.values(), *(HEADERS_AFTER_ACTION.values() if after_action else ())):
+    for header in (*HEADERS.values(), *(each for least, each in HEADERS_AFTER_ACTION.values() if strength >= least)):
         if found := header.match(head):
             return found.end()
     if any(footer.search(text[-_HEAD:]) for footer in FOOTERS.values()):

@@ -5,7 +5,7 @@ and one if the conversation's opening speaks of tools or commands. The fewer poi
 """
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -13,11 +13,9 @@ from reefline_rules.analysis.clients.actions import Strength
 
 UNMARKED = "no header"
 """Stands for an answer that is plainly data, where an agent's calls are markup and its output has no header at all."""
-BARE_CONTEXT = "<context>"
 
-# By points: how often a header must be seen, and the share of the answers to actions that such headers must open.
+# By points: how often a header must be seen, and the share of the user's turns that such headers must open.
 _NEEDED = {4: (2, 0.0), 3: (3, 0.5), 2: (5, 0.8)}
-_TEMPLATE_TURNS = 3
 _PLAINLY_DATA = 8000  # characters
 _LINE = 300
 
@@ -37,7 +35,7 @@ _SHAPES = (
     re.compile(r"<[\w-]+"),
     re.compile(r'\{\s*"\w+"'),
     re.compile(r"\[[^\W\d]+"),
-    re.compile(r"(?:[^\w\s]+ ?)?[^\W\d]+(?=(?: \S+){0,5}(?:\(.*\))?[:：])"),  # a label
+    re.compile(r"(?:[^\w\s]+ ?)?[^\W\d]+(?: [^\W\d_]+\b)?(?=(?: \S+){0,5}(?:\(.*\))?[:：])"),  # a label
     re.compile(r"[-=#*>$]+ ?[^\W\d]*"),  # a rule or a heading
     re.compile(r"(?=.*\d)(?:\S+ ){4}\S+|(?:\S+ ){2}\S+(?=.{20})"),  # a sentence
 )
@@ -65,13 +63,13 @@ def read_reply(text: str, strength: Strength) -> Reply:
     ending = _LABEL_AT_END.search(line[-40:])
     keys = [_NUMBER.sub("0", opening[0])] if opening else []
     keys += [f"{line[0] if not line[0].isalnum() else ''}…{ending[0]}"] if ending else []
-    if _CONVERSATIONAL.match(line) or _OF_A_PERSON.search(keys[0] if keys else ""):
+    if _CONVERSATIONAL.search(line) or _OF_A_PERSON.search(keys[0] if keys else ""):
         keys = []
     is_json = head[:1] in ("{", "[") and text[-9:].rstrip()[-1:] in ("}", "]")
     if strength is Strength.MARKUP and (is_json or len(text) >= _PLAINLY_DATA) and not _CONVERSATIONAL.search(line):
         keys.append(UNMARKED)
     last = text[-_LINE:].rstrip().rpartition("\n")[2]
-    remark = last if _CONVERSATIONAL.search(last) else ""
+    remark = last if _CONVERSATIONAL.search(last) and not is_json else ""
     return Reply(strength, False, tuple(key for key in keys if not _OF_A_PERSON.search(key)), remark)
 
 
@@ -85,22 +83,22 @@ def speaks_of_acting(text: str) -> bool:
     return bool(_OF_ACTING.search(text, 0, 50_000))
 
 
-def learn(replies: Sequence[Reply], contexts: int, opening_speaks_of_acting: bool) -> frozenset[str]:
-    """The keys that mark output in this conversation. `contexts` counts the turns with a bare `<context>`."""
+def learn(replies: Sequence[Reply], opening_speaks_of_acting: bool) -> set[str]:
+    """The keys that mark output in this conversation, and the remarks that recur in it and so are the agent's own."""
     groups = defaultdict[str, list[Reply]](list)
     for reply in replies:
         for key in reply.keys:
             groups[key].append(reply)
     unmarked = groups.pop(UNMARKED, ())
-    shares = {
-        key: share for key, group in groups.items() if (share := _share(key, group, opening_speaks_of_acting)) <= 1
-    }
-    answers = [reply for reply in replies if reply.strength or any(key in shares for key in reply.keys)]
-    covered = sum(reply.known or any(key in shares for key in reply.keys) for reply in answers)
-    learned = {key for key, share in shares.items() if covered >= share * len(answers)}
-    if len(unmarked) >= 2 and (covered * 2 < len(answers) or all(key[0] == "{" for key in learned)):
-        learned |= set() if any(reply.known for reply in replies) else {UNMARKED}
-    return frozenset(learned | ({BARE_CONTEXT} if contexts >= _TEMPLATE_TURNS else set()))
+    needed = {key: _share(key, group, opening_speaks_of_acting) for key, group in groups.items()}
+    shares = {key: share for key, share in needed.items() if share <= 1}
+    covered = sum(reply.known or any(key in shares for key in reply.keys) for reply in replies)
+    learned = {key for key, share in shares.items() if covered >= share * len(replies)}
+    has_headers = any(reply.known for reply in replies) or any(key[0] != "{" for key in learned)
+    if len(unmarked) >= 2 and not has_headers:
+        learned.add(UNMARKED)
+    remarks = Counter(reply.remark for reply in replies if reply.remark and not learned.isdisjoint(reply.keys))
+    return learned | {remark for remark, count in remarks.items() if count > 1}
 
 
 def _share(key: str, group: list[Reply], opening_speaks_of_acting: bool) -> float:
