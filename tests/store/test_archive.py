@@ -1,6 +1,7 @@
 import asyncio
 
 from reefline.store import Archived, PlanBinding
+from tests.harness import until
 from tests.store.fixtures import record
 
 DAY = 86_400
@@ -70,7 +71,11 @@ async def test_named_values_expire(store):
     await store.values.put("forever", b"2")
     await store.values.put("short", b"3", 0.01)
     assert await store.values.increment("count", 0.01) == 1
-    await asyncio.sleep(0.05)
+
+    async def expired():
+        return await store.values.get("count") is None
+
+    await until(expired)
     assert [await store.values.get(name) for name in ("long \ud800", "forever", "short", "no")] == [
         b"\x00",
         b"2",
@@ -113,3 +118,9 @@ async def test_an_original_that_a_relief_has_just_counted_on_is_not_pruned(store
     assert await store.archive.missing(["reef:a"]) == []
     await store.prune(30 * DAY, 1)
     assert await store.archive.missing(["reef:a", "reef:b"]) == ["reef:b"]
+
+
+async def test_a_swap_succeeds_only_on_the_expected_value(store):
+    steps = [(b"", b"a"), (None, b"a"), (None, b"b"), (b"a", b"b"), (b"a", b"c")]
+    assert [await store.values.swap("name", *step) for step in steps] == [False, True, False, True, False]
+    assert await store.values.get("name") == b"b"

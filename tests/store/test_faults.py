@@ -6,13 +6,14 @@ import sqlite3
 import subprocess
 import sys
 import traceback
-from contextlib import closing
+from contextlib import closing, suppress
 
 import pytest
 
 from reefline.errors import SettingsError, StoreError
 from reefline.settings.model import Settings
 from reefline.store import Archived, PlanBinding, Query, open_store
+from tests.harness import until
 from tests.store.fixtures import record
 from tests.store.redis_server import RedisServer
 
@@ -233,7 +234,7 @@ async def test_redis_going_away_and_coming_back(tmp_path, opened):
         assert await store.archive.original(CHAPTER.id) == CHAPTER
         server.stop()
         server.start()
-        await asyncio.sleep(0.05)
+        await asyncio.to_thread(server.process.poll)  # the event loop sees the old connection close
         await assert_working(store)  # a restart between two calls fails neither
 
 
@@ -248,7 +249,12 @@ async def test_a_silent_redis_is_waited_for_once(tmp_path, opened, monkeypatch):
         with pytest.raises(StoreError, match="does not answer"):
             await store.plans.bindings("f", 0, 9)
         server.process.send_signal(signal.SIGCONT)
-        await asyncio.sleep(1.05)
+
+        async def answers():
+            with suppress(StoreError):
+                return await store.plans.bindings("f", 0, 9) == []
+
+        await until(answers)
         await assert_working(store)
 
 

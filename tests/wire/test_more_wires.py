@@ -50,7 +50,7 @@ async def test_a_long_history_is_relieved_and_its_usage_read(provider, proxy, as
     assert any("the-key" in value or "Credential=CLIENT/" in value for value in got.headers.values())
 
 
-@pytest.mark.parametrize("name", [name for name in CLIENTS if name != "ollama"])
+@pytest.mark.parametrize("name", CLIENTS)
 @pytest.mark.parametrize("wording", ["figures", "stream"])
 async def test_a_refusal_is_recovered_unseen(provider, proxy, name, wording):
     provider.window, provider.wording, server = 20_000, wording, await proxy()

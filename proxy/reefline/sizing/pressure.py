@@ -191,7 +191,8 @@ def _anchored(before: Anchor | None, scale: Scale, figure: Figure, trusted: bool
         grown, growth = text - before.scale.reported, count.local - before.scale.local
     elif count.media:
         growth = 0
-    if not trusted and growth >= _LEAST_GROWTH and _LEAST_RATIO <= grown / growth <= max(_MOST_RATIO, 2 * ratio):
+    most = max(_MOST_RATIO, 2 * before.scale.reported / before.scale.local if before else 0)
+    if not trusted and growth >= _LEAST_GROWTH and _LEAST_RATIO <= grown / growth <= most:
         past = weight * min(1.0, _MEMORY_TOKENS / (weight + growth))
         ratio, weight = (ratio * past + grown) / (past + growth), past + growth
     return Anchor(figure, Scale(ratio, max(count.local, 1), text, media), weight)
