@@ -3,7 +3,7 @@
 import subprocess
 import sys
 
-EVERYDAY = ("latency", "streams", "throughput", "journal", "tape", "commands")
+EVERYDAY = ("latency", "streams", "throughput", "journal", "tape", "python_api", "commands")
 
 for name in sys.argv[1:] or EVERYDAY:
     print(f"\n== python -m bench.{name}", flush=True)

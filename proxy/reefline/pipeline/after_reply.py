@@ -101,6 +101,8 @@ class AfterReply:
         body, trigger = context.body, attempt.room.limits.trigger
         if context.counting or not trigger or body.unloaded() or self._threads.is_busy(body):
             return
+        if not context.settings.replay:
+            self._threads.warm_up()
         if record.tokens_in > trigger * _PREPARE_FROM:
             messages = body.messages()
             await self._threads.run(body, lambda planner: planner.prepare(messages))

@@ -24,6 +24,7 @@ class PlannerThreads:
     def __init__(self) -> None:
         self._lanes = [ThreadPoolExecutor(1, "planner") for _ in range(len(_LANE_BYTES) + 1)]
         self._jobs = Counter[int]()
+        self._warming = False
 
     @cached_property
     def _planner(self) -> "Planner":
@@ -37,6 +38,12 @@ class PlannerThreads:
             return await asyncio.get_running_loop().run_in_executor(self._lanes[lane], lambda: job(self._planner))
         finally:
             self._jobs[lane] -= 1
+
+    def warm_up(self) -> None:
+        """Load the planner in the background, so that the first relief does not wait for it."""
+        if not self._warming:
+            self._warming = True
+            self._lanes[0].submit(lambda: self._planner)
 
     def is_busy(self, body: RequestBody) -> bool:
         """Work that can be skipped must not queue up before a relief, holding its request in memory."""

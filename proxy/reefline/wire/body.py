@@ -21,6 +21,7 @@ _CLOCK = re.compile(
     r"(?<!\d)(?:\d{4}-\d\d-\d\d|\d\d?/\d\d?/\d{4}|\d\d?:\d\d(?::\d\d(?:\.\d{1,9})?)?(?:\s?[AaPp][Mm])?)"
     rf"|\b(?:(?:{_DAYS})(?:day)?\b|(?:{_MONTHS})[a-z]{{0,6}} \d\d?\b)"
 )
+_CLOCK_SIGN = re.compile(r"[:/-](?<=\d.)\d")  # many times quicker to look for
 _CLOCK_REACH = 4000  # characters at each end of a text, where clients put their clocks
 
 
@@ -72,7 +73,9 @@ def _without_clocks(entry: WireMessage) -> bytes:
         text = block.text
         parts = [text] if len(text) <= 2 * _CLOCK_REACH else [text[:_CLOCK_REACH], text[-_CLOCK_REACH:]]
         for part in parts:
-            part, found = (part, 0) if block.kind is Kind.MEDIA else _CLOCK.subn("\0", part)
+            part, found = (
+                _CLOCK.subn("\0", part) if block.kind is not Kind.MEDIA and _CLOCK_SIGN.search(part) else (part, 0)
+            )
             digest.update(part.encode(errors="surrogatepass"))
             clocks += found
         digest.update(text[_CLOCK_REACH:-_CLOCK_REACH].encode(errors="surrogatepass") + b"\1")
