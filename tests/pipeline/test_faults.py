@@ -1,9 +1,11 @@
 """A fault in each stage in turn: the request goes on, and the journal says where."""
 
+import asyncio
+
 import pytest
 
 from reefline.testing.standin import Agent, coding_session
-from tests.harness import journal
+from tests.harness import journal, until
 
 TURNS = coding_session(61)
 PRIVATE = "private text"
@@ -56,3 +58,25 @@ async def test_a_damaged_journal_does_not_stop_relief(provider, proxy, tmp_path)
     (tmp_path / "state/journal.db").write_bytes(b"garbage!" * 2000)
     assert (await Agent("chat", TURNS, (await proxy(window=12_000)).url).fork(60).step()).error == ""
     assert provider.requests[0].tokens < 12_000
+
+
+async def test_a_client_that_leaves_during_a_relief_gets_one_when_it_tries_again(provider, proxy, monkeypatch):
+    planning = asyncio.Event()
+
+    async def stall(*arguments, **named):
+        planning.set()
+        await asyncio.Event().wait()
+
+    server = await proxy(window=len(Agent("chat", TURNS).body(60)) * 4 // 10, trigger=0.6)
+    agent = Agent("chat", TURNS, server.url).fork(60)
+    with monkeypatch.context() as patched:
+        patched.setattr("reefline.pipeline.proposing.Proposer.propose", stall)
+        leaving = asyncio.create_task(agent.step())
+        await planning.wait()
+        leaving.cancel()
+        await until(lambda: journal(server))
+    await agent.step()
+    assert [(record.status, record.reason) for record in await journal(server)] == [
+        (499, "client-left"),
+        (200, "trigger"),
+    ]

@@ -10,6 +10,8 @@ from msgspec import Struct, field
 from reefline_rules.plan import Item, Regret, Rung
 
 RECORD_VERSION = 1
+CLIENT_LEFT = "client-left"
+"""The reason of a request that was never sent, since its client left while it was being prepared."""
 
 Outcome = Literal[
     "passed",  # not a history that Reefline can read or edit; `reason` says why

@@ -46,7 +46,7 @@ class AfterReply:
     ) -> Counted:
         """Weigh what the provider reported, and anchor the conversation on it if it is within reason."""
         body, window, usage = context.body, attempt.room.window, record.usage
-        before = await context.previous.counted if context.previous else Counted()
+        before = await context.previous.figures() if context.previous else Counted()
         count = await meter.count(Draft(body) if context.settings.shadow else attempt.draft)
         if not usage or context.counting:
             return Counted(meter.calibration, meter.scale.tokens(count), before.cached)

@@ -183,7 +183,7 @@ class Pipeline:
             body, draft, previous = context.body, attempt.draft, context.previous
             project = previous.project if previous else printable(agent_signs.project_of(body))
             record.project = project
-            if not context.counting:
+            if not context.counting and (relay.sent or attempt.is_refused):
                 this = PreviousRequest(
                     time=context.time,
                     depth=len(body.links),

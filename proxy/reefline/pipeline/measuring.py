@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from reefline.formats.record import Record
+from reefline.formats.record import CLIENT_LEFT, Record
 from reefline.pipeline.context import RequestContext, Room
 from reefline.pipeline.meter import Meter, sample_of, text_from, worst_surplus
 from reefline.plans.draft import Draft
@@ -35,11 +35,11 @@ class Measurer:
         if not (previous and previous.plan_id == draft.plan_id and (previous.counted.done() or bound > enough)):
             return bound
         growth = max(0, draft.size() - previous.size) + max(0, media - previous.media) * _LARGEST_MEDIUM
-        return tokens + growth if (tokens := (await previous.counted).tokens) else bound
+        return tokens + growth if (tokens := (await previous.figures()).tokens) else bound
 
     async def meter(self, context: RequestContext, draft: Draft, after_reply: bool = False) -> Meter:
         counter = await self.counter(context.model, wait=not after_reply)
-        calibration = (await context.previous.counted).calibration if context.previous else Calibration()
+        calibration = (await context.previous.figures()).calibration if context.previous else Calibration()
         if not (context.previous or after_reply):
             calibration = self._calibrated(context, await self._past(context))
         return await self.rescaled(context, Meter(counter, calibration, Scale(1)), draft)
@@ -82,7 +82,11 @@ class Measurer:
     async def _past(self, context: RequestContext) -> list[Record]:
         with context.faults.failing_open("reading the journal"):
             records = await self._journal.newest(Query(conversation=context.conversation), _LOOK_BACK)
-            return [record for record in records if not record.counting and record.outcome != "refused"]
+            return [
+                record
+                for record in records
+                if not record.counting and record.outcome != "refused" and record.reason != CLIENT_LEFT
+            ]
         return []
 
     def _calibrated(self, context: RequestContext, past: list[Record]) -> Calibration:

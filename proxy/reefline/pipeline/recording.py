@@ -1,7 +1,7 @@
 """Writes the journal's record from what the stages have handed on. Nothing reads the record to decide."""
 
 from reefline._util.terminal import printable
-from reefline.formats.record import Edit, Outcome, Record
+from reefline.formats.record import CLIENT_LEFT, Edit, Outcome, Record
 from reefline.pipeline.context import Attempt, RequestContext
 from reefline.pipeline.meter import Meter
 from reefline.pipeline.relay import Relay
@@ -37,8 +37,10 @@ def note_attempt(record: Record, context: RequestContext, attempt: Attempt) -> N
     if decision:
         record.outcome = _OUTCOMES.get(decision.action, "planned" if draft.stored else "untouched")
         record.reason = decision.reason
-    else:
+    elif context.faults.first:
         record.outcome, record.reason = "failed", context.faults.first_cause
+    else:
+        record.outcome, record.reason = "declined", CLIENT_LEFT
 
     window, limits = attempt.room.window, attempt.room.limits
     if window and window.size:

@@ -38,6 +38,10 @@ class PreviousRequest:
     def plan_id(self) -> str:
         return self.binding.plan if self.binding else ""
 
+    async def figures(self) -> Counted:
+        """Several requests may wait for them, so one whose client leaves must not cancel them."""
+        return await asyncio.shield(self.counted)
+
 
 class PreviousRequests:
     def __init__(self) -> None:
