@@ -36,6 +36,7 @@ KNOWN = {
 }
 UNSEEN = {
     "a label": ("I will look.\nRUN: cat {0}", ["Command output (exit 0):\n{1}"]),
+    "markup in a fence": ("```tool_use\n<read_file>\n<path>{0}</path>\n</read_file>\n```", ["Returned:\n{1}"]),
     "a rule": ("```sh\ncat {0}\n```", ["=== stdout of cat {0} ===\n{1}"]),
     "a budget": ("```\nview {0}\n```", ["You have spent 4 of your 90 turns so far.\n\n{1}"]),
     "a bracket": ('read_file("{0}")', ["[TOOL read_file] ok\n{1}"]),

@@ -60,6 +60,11 @@ class PlacedBlock:
         return self.part.holds in (Holds.OUTPUT, Holds.ATTACHMENT)
 
     @property
+    def is_routine(self) -> bool:
+        """Whether this is output that is not worth quoting once its step has folded."""
+        return self.part.holds is Holds.ATTACHMENT and formats.is_routine_state(self.block.text)
+
+    @property
     def is_native(self) -> bool:
         """Whether this was sent in a tool's role, from which it must never move to another."""
         return self.whole.kind is Kind.RESULT or (self.whole.kind is Kind.MEDIA and bool(self.whole.call_id))

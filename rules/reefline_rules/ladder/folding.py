@@ -23,8 +23,7 @@ _GISTS_LEAST, _GISTS_MOST = 0.12, 0.85
 _CARRIERS = 0.2
 _LARGEST_CARRIER = 0.35
 # Tokens.
-_LEAST_GIST = 40
-_SHORT_ANSWER = 40  # which cannot be understood without its question
+_LEAST_GIST = 28
 _ENTRY = 70  # an index with one entry and nothing quoted
 _CHEAP_TURN = 200  # a call that a person answered stays whole up to this
 _OWN_INDEX = 6000  # of steps before a client's notice, from which they are worth an index of their own
@@ -50,7 +49,7 @@ class Folding:
         in_index, attached, said = list[PlacedBlock](), list[PlacedBlock](), dict[PlacedBlock, Gist]()
         for segment in (each for each in self.segments if each.steps[-1].number >= self._horizon):
             gist, host, own = segment.gist, segment.host, segment.attached()
-            attached += own
+            attached += filter(layout.is_quotable, own)
             said.update({entry: gist for entry in gist.prose if not gist.is_whole(entry)} if gist else {})
             elsewhere = {*own, *(gist.prose if gist else ()), *segment.staying, *self._whole_in(segment)}
             in_index += [
@@ -106,11 +105,10 @@ class Folding:
         """Newer turns get more, and so do those with a short answer. What one leaves goes to the others."""
         gists = [segment.gist for segment in self.segments if segment.gist and segment.gist.step.human]
         total = sum(gist.tokens for gist in gists)
-        answers = {gist: sum(e.block.tokens for e in gist.step.entries if e.info.human_text) for gist in gists}
-        share = _GISTS_MOST * total / max(folded_tokens - sum(answers.values()), 1)
+        share = _GISTS_MOST * total / max(folded_tokens - sum(gist.answer_tokens for gist in gists), 1)
         left = given = max(room, 0) * max(_GISTS_LEAST, share)
         weights = {
-            gist: (1 + 3 * number / len(gists)) * (2 if answers[gist] <= _SHORT_ANSWER else 1)
+            gist: (1 + 3 * number / len(gists)) * (2 if gist.has_short_answer else 1)
             for number, gist in enumerate(gists, 1)
         }
         weight, partial = sum(weights.values()), []

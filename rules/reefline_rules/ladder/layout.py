@@ -33,7 +33,7 @@ class Layout:
     def is_quotable(self, entry: PlacedBlock) -> bool:
         """Whether this block, in a step that folds, competes for room."""
         is_work = entry.block.kind in WORK and (entry.is_output or not entry.part.holds or entry in self.excess_words)
-        return is_work and not entry.block.sealed and entry not in self.marked
+        return is_work and not (entry.block.sealed or entry.is_routine or entry in self.marked)
 
     def is_excerpted(self, entry: PlacedBlock) -> bool:
         """Whether this block, in a step that does not fold, competes for room."""

@@ -149,6 +149,8 @@ class FoldWriter:
             source.kept |= {0, source.split.count - 1}  # they hold the tags that say what it is
             source.chosen = None
             return Writing(self._folded(entry) + "\n").add(excerpts.quoted(self._transcript, source))
+        if entry.is_routine:
+            return Writing(markers.short_gap())
         if entry.block.tokens <= SHORT_OUTPUT:
             return Writing().quote_span(entry)
         return excerpts.after_header(entry, self._folded(entry))

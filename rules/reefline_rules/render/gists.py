@@ -16,6 +16,7 @@ from reefline_rules.render.writing import Writing
 
 GAP_TOKENS = 3
 
+_SHORT_ANSWER = 40  # tokens
 _READ = 20_000  # characters at each end of an enormous turn
 _SENTENCE = re.compile(r"\S(?:[^\n]{24,400}?(?:[.!?:](?:\*\*)?(?= )|[。！？])|[^\n]{0,400})")
 _CODE = re.compile(r"^ *```.*?(?:^ *```|\Z)", re.MULTILINE | re.DOTALL)
@@ -56,6 +57,15 @@ class Gist:
         """When it is whole."""
         return sum(entry.block.tokens for entry in self.prose)
 
+    @property
+    def answer_tokens(self) -> int:
+        return sum(entry.block.tokens for entry in self.step.entries if entry.info.human_text)
+
+    @property
+    def has_short_answer(self) -> bool:
+        """Such an answer cannot be understood without its question."""
+        return self.answer_tokens <= _SHORT_ANSWER
+
     def is_whole(self, entry: PlacedBlock) -> bool:
         return self.spans.get(entry) == [(0, len(entry.block.text))]
 
@@ -86,6 +96,7 @@ class Gist:
     def _sentences(self) -> Iterator[_Sentence]:
         answer = " ".join(entry.block.text[:2000] for entry in self.step.entries if entry.info.human_text)
         echoes, named = set(_WORD.findall(answer.lower())), set[str]()
+        asking = 1.0 if self.has_short_answer else 0.25
         for entry in self.prose:
             text, found = entry.block.text, list(_outside_code(entry.block.text))
             for number, (start, end) in enumerate(found):
@@ -93,8 +104,10 @@ class Gist:
                 opens_line = not text[max(0, start - 9) : start].rpartition("\n")[2].strip()
                 names = set(_NAME.findall(sentence)) - named
                 named |= names
-                worth = 0.5 + _FIRST * (number == 0) + _ENDING * (from_end == 0) + _NEW_NAME * min(len(names), 4)
-                worth += _QUESTION / (1 + from_end) * sentence.rstrip("*_ ").endswith(("?", "？"))
+                worth = (
+                    0.5 + _FIRST * (number == 0) + asking * _ENDING * (from_end == 0) + _NEW_NAME * min(len(names), 4)
+                )
+                worth += asking * _QUESTION / (1 + from_end) * sentence.rstrip("*_ ").endswith(("?", "？"))
                 worth += _ECHO * min(len(echoes.intersection(_WORD.findall(sentence.lower()))), 3)
                 worth += next((more for opening, more in _OPENINGS if opens_line and opening.match(sentence)), 0)
                 yield _Sentence(worth, entry.block.tokens * len(sentence) / len(text) + GAP_TOKENS, entry, start, end)

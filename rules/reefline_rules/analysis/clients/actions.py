@@ -82,7 +82,12 @@ def _markup(text: str) -> Action | None:
     """`<read_file><path>…`, `<function=NAME>`, `<tool_call>{…}` and `<code>…`."""
     for opening, content, end in _elements(text):
         tag, start = opening[1], opening.start()
-        if _ASIDES.match(tag) or text.count("```", 0, start) % 2:
+        if text.count("```", 0, start) % 2:  # an example, unless it is all of a block of code that ends the turn
+            fence = _FENCE.match(text, text.rfind("```", 0, start))
+            if not (fence and fence.end() == start and len(text) - end <= _TRAILING):
+                continue
+            start, end = fence.start(), text.find("```", end) + 3 if "```" in text[end:] else end
+        if _ASIDES.match(tag):
             continue
         if tag in _WRAPPERS or tag == "tool_call":
             inner = _OPENING.match(content.lstrip())

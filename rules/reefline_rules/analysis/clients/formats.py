@@ -117,6 +117,11 @@ def leads_to_attachment(text: str) -> bool:
     return len(text) < _HEAD and bool(_LEADS_TO_FILE.fullmatch(text))
 
 
+def is_routine_state(text: str) -> bool:
+    """Whether this is a report of the client's state with no listing of files, which says nothing once it is old."""
+    return len(text) < _HEAD and text.lstrip().startswith(_STATE[0])
+
+
 def state_start(text: str) -> int:
     """Where the client's report of its state begins, at the end of some output. Its length if there is none."""
     start = text.rfind(f"\n{_STATE[0]}") + 1 if text[-80:].rstrip().endswith(_STATE[1]) else 0

@@ -1,0 +1,10 @@
+import re
+from pathlib import Path
+
+
+def test_the_example_in_the_docs_runs():
+    [example] = re.findall(r"```python\n(.*?)```", (Path(__file__).parents[2] / "docs/relief.md").read_text(), re.S)
+    names = {}
+    exec(example, names)
+    assert sum(block.tokens for message in names["shorter"] for block in message.blocks) < 9000
+    assert names["log"] in "".join(names["archive"].values())
