@@ -7,4 +7,4 @@ def test_the_example_in_the_docs_runs():
     names = {}
     exec(example, names)
     assert sum(block.tokens for message in names["shorter"] for block in message.blocks) < 9000
-    assert names["log"] in "".join(names["archive"].values())
+    assert "job 7 compiled unit 50 in 350 ms" in "".join(names["archive"].values())

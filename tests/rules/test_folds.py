@@ -52,7 +52,7 @@ def test_very_many_user_turns_cost_little_more_than_their_own_words():
         talk.go_on(3, lines=10)
         talk.say(prose(8, number))
         talk.user(f"Next, {number}.")
-    assert talk.relieve(15_000, 28_000).tokens < 21_000
+    assert talk.relieve(15_000, 28_000).tokens < 22_000
     assert re.findall(r"Next, (\d+)", talk.text) == [str(number) for number in range(400)]
 
 

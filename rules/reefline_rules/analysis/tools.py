@@ -59,6 +59,7 @@ _SUBJECT = ("pattern", "query", "url", "id", "skill", "name", "description")
 _OLD = ("oldstring", "oldstr", "oldtext")
 _EDITS = ("edits", "diff")
 _CONTENT = ("content", "contents", "filetext")
+_WHERE = ("line", "lines", "startline", "insertline", "append")  # content with these changes only part of a file
 _ASIDES = ("description", "timeout", "timeoutms", "yieldtimems", "justification", "explanation")
 _FIRST, _LAST, _COUNT, _RANGE = ("offset", "startline"), ("endline",), ("limit",), ("viewrange",)
 
@@ -247,7 +248,7 @@ def _act_by_arguments(arguments: dict[str, Any], path: str, command: str) -> Act
     if path and arguments.keys() & {*_OLD, *_EDITS}:
         return Act.EDIT
     if path and arguments.keys() & _CONTENT:
-        return Act.WRITE
+        return Act.EDIT if arguments.keys() & _WHERE else Act.WRITE
     if _PRINTS.search(command):
         return Act.VIEW
     if _SEARCHES.search(command):

@@ -21,6 +21,7 @@ from reefline_rules.render.index import Index
 EXCERPTS_SUFFICE, UNFOLDED = 0.45, 0.1
 # When the pins alone reach the target, older text still gets this share of it, if the limit allows.
 LEAST_ROOM = 0.25
+_ROOM_PER_ANSWER = 50  # tokens that are also left for each turn that a person answered, or a chat would keep no gists
 _LEAST_INDEX = 150  # tokens, besides the index's opening
 _SHORT_RUN, _LEAST_FOLD = 3, 90  # steps between pinned ones, and the tokens that an index in their place would take
 _REFILLS = 12  # each with half the room, while a text is over the limit on one string
@@ -69,7 +70,9 @@ class Ladder:
     def _plan(self, least_index: int, verdicts: Leans) -> Relief:
         floor, budget = self.layout.floor(), self.budget
         spare = budget.limit - floor
-        room = min(max(budget.target - floor, min(LEAST_ROOM * budget.target, spare / 2)), spare)
+        gists = _ROOM_PER_ANSWER * sum(step.human for step in self.transcript.steps)
+        least = max(min(LEAST_ROOM * budget.target, spare / 2), min(gists, spare / 3))
+        room = min(max(budget.target - floor, least), spare)
         return self._fill(floor, room, self._choose_folded(room, least_index), verdicts)
 
     def _marked_size(self) -> int:

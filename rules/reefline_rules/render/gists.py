@@ -18,7 +18,7 @@ GAP_TOKENS = 3
 
 _SHORT_ANSWER = 40  # tokens
 _READ = 20_000  # characters at each end of an enormous turn
-_SENTENCE = re.compile(r"\S(?:[^\n]{24,400}?(?:[.!?:](?:\*\*)?(?= )|[。！？])|[^\n]{0,400})")
+_SENTENCE = re.compile(r"\S(?:[^\n]{24,400}?(?:(?:[.!?](?:\*\*)?|:\*\*|\*\*:)(?= )|[。！？])|[^\n]{0,400})")
 _CODE = re.compile(r"^ *```.*?(?:^ *```|\Z)", re.MULTILINE | re.DOTALL)
 _NAME = re.compile(
     r"`[^`\n]{2,60}`|\*\*[^*\n]{2,60}\*\*|「[^」\n]{2,30}」|(?<=[a-z,] )[A-Z]\w{2,40}|[ァ-ヴー]{4,}"
@@ -114,7 +114,8 @@ class Gist:
 
     def _shortened(self, entry: PlacedBlock, source: Source | None) -> Writing:
         text, stretches = entry.block.text, source.stretches() if source and (source.kept or source.listed) else []
-        spans = sorted([*self.spans.get(entry, ()), *((each.start, each.end) for each in stretches if each.kept)])
+        ranked = [(each.start, each.end) for each in stretches if each.kept and text[each.start : each.end].strip()]
+        spans = sorted([*self.spans.get(entry, ()), *ranked])
         shown = " ".join(text[start:end] for start, end in spans) if stretches else ""
         names = [name for each in stretches for name in each.names if name not in shown]
         writing, at = Writing(), 0

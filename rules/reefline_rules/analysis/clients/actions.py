@@ -43,7 +43,7 @@ _FENCE = re.compile(r"^```+[\w-]*[ \t]*\r?\n", re.MULTILINE)
 _SHELL_FENCE = re.compile(r"`+(?:\w*(?:bash|shell)|z?sh\b)")
 _RESTATED = "\nCalling tools:\n"  # smolagents adds the action again, or gives a native call only in this form
 _AS_PYTHON = re.compile(r"^Calling tools:\n\[\{'id': .*?'name': '(\w+)', 'arguments': (.*?)\}\}[,\]]", re.MULTILINE)
-_FILE_HEADER = re.compile(rf"({_NAME})\n(?:file|path): (\S{{1,300}})\n")
+_FILE_HEADER = re.compile(rf"({_NAME})\n(?:file|path): (\S{{1,300}})\n(?:lines?: (.{{1,40}})\n)?")
 _LAST_LINE = re.compile(rf"(?:\$ \S|{_NAME}[(\[].*[)\]]$)")
 
 
@@ -184,7 +184,8 @@ def _fenced(text: str) -> Action | None:
         return Action(start, at, *call, Strength.MARKUP)
     strength = Strength.CODE if len(text) - at <= _TRAILING else Strength.NONE
     if header := _FILE_HEADER.match(code):
-        return Action(start, at, header[1], {"path": header[2], "content": code[header.end() :]}, strength)
+        arguments = {"path": header[2], "lines": header[3], "content": code[header.end() :]}
+        return Action(start, at, header[1], arguments, strength)
     return Action(start, at, "shell" if _SHELL_FENCE.match(last[0][0]) else "code", {"command": code}, strength)
 
 
