@@ -18,7 +18,7 @@ from reefline.testing.standin.agent import Agent
 from reefline.testing.standin.provider import Provider, Received
 from reefline.testing.standin.script import SYSTEM, Turn, coding_session
 
-WINDOW = 24_000
+WINDOW, OUTPUT = 24_000, 1024
 TURNS = 130
 
 
@@ -83,7 +83,7 @@ async def play(provider: Provider, server: Server) -> Shown:
         # The session is named in the system text too, or a kept state folder would already hold its plans.
         session = session or str(uuid.uuid4())
         system = f"{SYSTEM}\nWorking directory: /home/you/shop\nSession: {session}"
-        return Agent(dialect, turns, url, system=system, headers={"x-session-id": session})
+        return Agent(dialect, turns, url, system=system, output=OUTPUT, headers={"x-session-id": session})
 
     async def through(agent: Agent) -> tuple[list[Received], list[Record], str]:
         began, provider.requests = time.time(), []
@@ -95,8 +95,8 @@ async def play(provider: Provider, server: Server) -> Shown:
     long_run = str(uuid.uuid4())
     async with Provider() as unlimited:
         await agent("anthropic", turns, unlimited.url, long_run).play()
-    wall = next(turn for turn, got in enumerate(unlimited.requests, 1) if got.tokens > WINDOW)
-    provider.window = WINDOW
+    wall = next(turn for turn, got in enumerate(unlimited.requests, 1) if got.tokens + OUTPUT > WINDOW)
+    provider.window, provider.reserves = WINDOW, True
 
     log = "\n".join(
         f"12:{n // 60:02}:{n % 60:02} WARN pool-{n % 7} waited {n * 37 % 900} ms for a connection" for n in range(2400)
@@ -138,7 +138,7 @@ async def _cut(server: Server, sent: list[Received], records: list[Record]) -> C
         for got, record in zip(sent, records, strict=False)
         for edit in record.edits
         for part in got.parts
-        if part.kind == "result" and edit.id in part.text
+        if edit.tool and part.kind == "result" and edit.id in part.text
     ]
     edit, text = max(cuts, key=lambda cut: cut[1].count("\n") > 4)
     original = await server.store.archive.original(edit.id)

@@ -132,6 +132,7 @@ async def test_log_and_explain_name_the_limit_and_what_was_unusual(store, cli, f
 )
 async def test_a_refusal_has_one_cause_and_no_other_limit(store, cli, fields, cause):
     limits = {"window": 8000, "window_source": "config", "reserved": 1000, "usable": 7000, "trigger": 5600}
+    limits["warnings"] = ["Last resort: only 5,600 fit"]
     diagnosis = Diagnosis(1, 0, 0, 0, 0, [], "Do this")
     await store.journal.append([record(outcome="refused", status=400, diagnosis=diagnosis, **limits | fields)])
     text = (await cli("explain"))[1].decode()

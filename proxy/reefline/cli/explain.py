@@ -95,7 +95,7 @@ async def _described(store: Store, record: Record) -> str:
     lines += [("", _label(entry, _public_title(entry))) for entry in largest]
     if entries:
         lines.append(("", f"`reefline explain {record.id} --sent` prints what stood in their place"))
-    lines += [("Warning", warning) for warning in record.warnings]
+    lines += [("Warning", warning) for warning in explain.warnings(record)]
     return "\n".join(f"{heading:<16}{cell(text)}" for heading, text in lines if text)
 
 

@@ -100,6 +100,11 @@ def events(record: Record) -> list[tuple[str, str]]:
     return [(heading, text) for heading, text in found.items() if isinstance(text, str) and text]
 
 
+def warnings(record: Record) -> list[str]:
+    """A diagnosed refusal was never sent, so warnings about its cuts would only distract from its cause."""
+    return [] if record.outcome == "refused" and record.diagnosis else record.warnings
+
+
 def facts(record: Record) -> list[tuple[str, str]]:
     """The request's sizes, as headings and their text. A refusal's open with its cause."""
     received = ("Received", f"{record.tokens_in:,} tokens, {record.bytes_in:,} bytes")

@@ -79,7 +79,7 @@ class ShortenedRequest:
 
 async def request(context: ViewContext) -> object:
     record = await context.record(context.given.get("id", ""))
-    entries, warnings = [], record.warnings
+    entries, warnings = [], explain.warnings(record)
     try:
         entries = (await ShortenedRequest.load(context, record)).entries if record.plan else []
     except ReeflineError as error:
