@@ -84,6 +84,11 @@ async def test_two_runs_share_a_state_folder_and_each_prints_its_own_totals(mach
     assert "reefline explain" in (await machine.run("status"))[1]
 
 
+async def test_in_shadow_mode_the_last_line_claims_no_cut(machine, provider):
+    words = ("run", "--upstream", provider.url, "--window", 12_000, "--shadow", sys.executable, "-c", LONG_JOB)
+    assert (await machine.run(*words))[2].endswith("every request was sent as it came\n")
+
+
 async def test_a_replay_needs_no_key_or_url_and_a_miss_fails_the_run(machine):
     ask = (sys.executable, "-c", ASKS_ONCE)
     hello, other = (json.dumps({"model": "m", "input": text}) for text in ("hello", "other"))

@@ -73,6 +73,8 @@ def _advice(server: "Server", resume: str) -> Iterator[str]:
     from reefline.wire.dialects import DIALECTS
 
     totals = server.totals
+    if server.settings.shadow and totals.reliefs:
+        yield "That is what would have been: in shadow mode, every request was sent as it came"
     if totals.held:
         switches = (each.switch for name in totals.held for each in DIALECTS[name].server_histories)
         yield "The provider holds this history, so Reefline cannot shorten it: " + ", or ".join(dict.fromkeys(switches))
