@@ -17,6 +17,8 @@ from reefline.cli import main
 from reefline.server.app import serving
 from reefline.settings.model import Settings
 from reefline.tape import file
+from reefline.tape.reading import loads
+from reefline.tape.text import layout
 from reefline.testing.standin import Agent, Provider
 from tests.simulate.logs import claude_rows, codex_rows
 
@@ -54,8 +56,16 @@ def _run(words: list[str], **files: bytes) -> None:
 def tapes(data: bytes) -> None:
     choices = Choices(data)
     words = choices.of((["show", "new"], ["show", "new", "2"], ["show", "new", "--json"], ["diff", "old", "new"]))
-    text = _lines(damaged(_tape(), choices))
+    text = _damaged_text(choices) if choices.below(2) else _lines(damaged(_tape(), choices))
     _run(["tape", *words], old=_lines(_tape()), new=scratched(choices.of((bytes, zstandard.compress))(text), choices))
+
+
+def _damaged_text(choices: Choices) -> bytes:
+    tape = loads(Path(), _lines(_tape()))
+    lines = (layout.HEADER + tape.as_text(tape.exchanges, timed=True)).splitlines(keepends=True)
+    at, other = choices.below(len(lines)), choices.of(lines)
+    lines[at] = choices.of((b"", other, other + lines[at], scratched(lines[at], choices)))
+    return b"".join(lines)
 
 
 def logs(data: bytes) -> None:

@@ -39,8 +39,10 @@ async def test_the_journal_is_read_and_totalled(tape, command):
     assert f"{len(records)} requests" in (await command("report"))[1]
 
 
-async def test_the_tape_replays(tape, proxy, provider, http, tmp_path):
-    server = await proxy(replay=str(tape.path), state_dir=str(tmp_path / "fresh"))
-    for recorded in tape.exchanges:
-        assert await send(http, server, recorded) == unpack(recorded.exchange.reply.body)
+async def test_the_tapes_replay(tape, proxy, provider, http, tmp_path):
+    for path in tape.path.parent.glob("*.tape"):
+        server, whole = await proxy(replay=str(path), state_dir=str(tmp_path / path.stem)), load(path)
+        for recorded in whole.exchanges:
+            assert await send(http, server, recorded) == unpack(recorded.exchange.reply.body)
+        assert len(whole.exchanges) > 8 and not whole.cut
     assert provider.requests == []

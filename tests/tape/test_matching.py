@@ -134,6 +134,7 @@ VOLATILE = [
     (user, "Read @/a.py", "/tmp/tmpab12cd_x", "/var/folders/zz/abc_123/T/tmpqq99zz11"),
     (user, "Read @\\a.py", r"C:\Temp\pytest-of-ann\pytest-0\test_it0", r"C:\Temp\pytest-of-ann\pytest-7\test_it0"),
     (output, "=== 1 failed, 3 passed in @ ===", "0.21s", "12.5s"),
+    (user, "<returncode>0</returncode>\n<output>\n3 passed in @\n</output>", "0.21s", "0.35s"),
     (output, "Ran 4 tests in @", "0.002s", "0.013s"),
     (output, "ok  \tshop/cart\t@", "0.012s", "0.4s"),
     (output, "real\t@", "0m0.003s", "0m1.100s"),

@@ -60,6 +60,7 @@ def _summary(recorded: Recorded) -> dict[str, Any]:
     exchange, reply, size_of = recorded.exchange, recorded.exchange.reply, recorded.run.size
     return {
         "number": recorded.number,
+        "test": recorded.run.recording.test,
         **{name: getattr(exchange, name) for name in ("time", "ms", "method", "route", "target")},
         **{name: getattr(recorded.figures, name, None) for name in ("model", "outcome", "tokens_in", "tokens_out")},
         "status": reply.status if reply else None,
@@ -72,6 +73,7 @@ def _summary(recorded: Recorded) -> dict[str, Any]:
 
 
 def _listing(tape: Tape, overview: dict[str, Any]) -> str:
+    is_shared = any(run.recording.test for run in tape.runs)
     rows = [
         (
             each["number"],
@@ -81,13 +83,15 @@ def _listing(tape: Tape, overview: dict[str, Any]) -> str:
             each["outcome"],
             each["attempts"],
             *(size(each[name]) for name in ("bytes_in", "bytes_out", "reply_bytes")),
-            each["ms"],
+            each["ms"] if each["ms"] or not tape.is_text else None,
+            *([each["test"]] if is_shared else []),
         )
         for each in overview["exchanges"]
     ]
+    headings = (*_HEADINGS, "Test") if is_shared else _HEADINGS
     state = "; it was cut short" if tape.cut else "" if rows else "; it is empty"
     closing = f"{len(rows):,} exchanges in {size(tape.path.stat().st_size)}{state}."
-    return f"{table([_HEADINGS, *rows], right=(0, 5, 6, 7, 8, 9))}\n\n{closing}" if rows else closing
+    return f"{table([headings, *rows], right=(0, 5, 6, 7, 8, 9))}\n\n{closing}" if rows else closing
 
 
 def _whole(recorded: Recorded) -> dict[str, Any]:

@@ -4,11 +4,14 @@ import json
 import re
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from itertools import accumulate
 
 Edit = tuple[int, int, str]
 """A start, an end, and what goes in their place. Edits come in order, and don't overlap."""
+
+_STARTS = re.compile(r"(?<![A-Za-z0-9_.](?<!\\[nrt]))")  # in JSON, a value may follow an escape
+_ENDS = re.compile(r"(?!-?[A-Za-z0-9_])")
 
 
 def spliced(text: str, edits: Iterable[Edit]) -> str:
@@ -31,8 +34,16 @@ def spliced_across(fragments: list[str], edits: Iterable[Edit]) -> list[str]:
 
 
 def whole_value(value: str) -> str:
-    """A pattern for this value, but not as a part of a longer word or path. In JSON it may follow an escape."""
-    return rf"(?<![A-Za-z0-9_.](?<!\\[nrt])){re.escape(value)}(?!-?[A-Za-z0-9_])"
+    """A pattern for this value, but not as a part of a longer word or path."""
+    return f"{_STARTS.pattern}{re.escape(value)}{_ENDS.pattern}"
+
+
+def occurrences(value: str, text: str) -> Iterator[tuple[int, int]]:
+    """Where `whole_value` matches. This is far quicker for each of many values."""
+    start = -1
+    while (start := text.find(value, start + 1)) >= 0:
+        if _STARTS.match(text, start) and _ENDS.match(text, start + len(value)):
+            yield start, start + len(value)
 
 
 def escaped(value: str) -> str:

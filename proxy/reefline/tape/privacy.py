@@ -7,7 +7,7 @@ from urllib.parse import unquote
 
 from reefline._util.redact import MASK, find_keys, find_secrets
 from reefline.tape import replies
-from reefline.tape.edits import Edit, spliced, whole_value
+from reefline.tape.edits import Edit, occurrences, spliced
 from reefline.tape.lines import Headers, Reply
 from reefline.transport.types import Request
 
@@ -120,8 +120,7 @@ class Scrubber:
             for start, end in _merged(span for span in found_spans if 0 <= span[0] < span[1]):
                 spans.append((start, end))
                 self._note(text[start:end])
-        sought = (whole_value(secret) for secret in self._sought if secret in text)
-        spans += [found.span() for pattern in sought for found in re.finditer(pattern, text)]
+        spans += [span for secret in self._sought if secret in text for span in occurrences(secret, text)]
         edits = []
         for start, end in _merged(spans):
             self._masked.add(secret := text[start:end])

@@ -3,6 +3,7 @@
 import re
 import tempfile
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from hashlib import sha256
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from reefline.tape import file
 from reefline.tape.compare import compare
 from reefline.tape.file import TapeError, TapeFile
 from reefline.tape.lines import Recording
+from reefline.tape.privacy import ANY_MASK
 from reefline.tape.reading import Recorded, Tape, load, loads
 from reefline.tape.text import layout
 from reefline.tape.text.parse import sections
@@ -82,7 +84,10 @@ class KeptTape:
         text, _ = file.read(self.path)
         if not file.is_text(text):
             tape = load(self.path)
-            text = layout.HEADER + tape.as_text(tape.exchanges, timed=True)
+            runs = (
+                replace(tape, runs=[run], exchanges=[e for e in tape.exchanges if e.run is run]) for run in tape.runs
+            )
+            text = layout.HEADER + b"".join(each.as_text(each.exchanges, timed=True) for each in runs)
         return [(recording.test, section) for recording, section in sections(text) if recording.test != self.test]
 
 
@@ -93,7 +98,8 @@ def _says_the_same(old: Tape, new: Tape, settings: Settings, as_text: bool) -> b
         made = {(r.reefline, r.match_ignore, r.match_ignore_fields) for r in (run.recording for run in tape.runs)}
         replies = [each.exchange.reply for each in tape.exchanges if each.exchange.reply]
         header_names = {name.lower() for reply in replies for name, _ in reply.headers}
-        return made, header_names, any(each.exchange.ms for each in tape.exchanges), tape.cut
+        masks = len(ANY_MASK.findall(tape.json_lines().decode()))
+        return made, header_names, masks, any(each.exchange.ms for each in tape.exchanges), tape.cut
 
     alike = old.is_text == as_text and outline(old) == outline(new)
     return alike and not any(compare(old, new, settings, closely=True))

@@ -1,7 +1,7 @@
 """Points every SDK that a test may use at its proxy, so that a client made with no arguments cannot go past it."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -21,15 +21,16 @@ _CLOUDS = {
     "vertex": ("GOOGLE_VERTEX_BASE_URL", ""),
     "vertex-anthropic": ("ANTHROPIC_VERTEX_BASE_URL", "/v1"),
 }
-# Keys whose mere presence changes what a client does. Each is given a dummy value only if it is set already, or if
-# the tape holds a request to a path that has this in it.
+# The mere presence of these changes what a client does. So each gets a dummy value only if it is set already, or if
+# the tape holds a path that begins like this. boto3 sends no bearer key to an http:// address, so it gets a key pair.
 _OCCASIONAL_KEYS = {
-    "ANTHROPIC_AUTH_TOKEN": None,
-    "GOOGLE_API_KEY": None,
-    "ANTHROPIC_FOUNDRY_API_KEY": "own-foundry",
-    "AZURE_OPENAI_API_KEY": "/openai/",
-    "AWS_BEARER_TOKEN_BEDROCK": "/model/",
+    "ANTHROPIC_AUTH_TOKEN": (),
+    "GOOGLE_API_KEY": (),
+    "AWS_BEARER_TOKEN_BEDROCK": (),
+    "ANTHROPIC_FOUNDRY_API_KEY": (),
+    "AZURE_OPENAI_API_KEY": ("/openai/",),
 }
+_AWS_KEYS, _BEDROCK_PATH = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"), "/model/"
 
 
 class SdkVariables:
@@ -48,20 +49,20 @@ class SdkVariables:
         private, self._paths = routed(settings, bases)
         self.settings = settings.but(routes=private.routes)
 
-    def for_proxy(self, url: str, taped: Iterable[tuple[str, str]]) -> dict[str, str]:
-        """`taped` gives the route and the path of each request on the tape."""
-        taped = set(taped)
-        known = {route.removeprefix("own-"): "" for route, _ in taped} if self._offline else {}
-        urls = {provider: url + path for provider, path in (known | self._paths).items()}
+    def for_proxy(self, url: str, taped: Collection[str]) -> dict[str, str]:
+        """`taped` holds the paths of the tape's requests."""
+
+        def holds(start: str | tuple[str, ...]) -> bool:
+            return self._offline and any(path.startswith(start) for path in taped)
+
+        paths = ({"azure": ""} if holds("/openai/") else {}) | self._paths
+        urls = {provider: url + path for provider, path in paths.items()}
         with self._sdks.wired(Wiring(urls, (), Path.cwd())) as command:
             variables = {name: value for name, value in command.environ.items() if value != os.environ.get(name)}
         variables |= {name: urls[provider] for provider, (name, _) in _CLOUDS.items() if provider in urls}
         if self._offline:
-            places = " ".join(map(" ".join, taped))
-            wanted = (
-                name for name, sign in _OCCASIONAL_KEYS.items() if name in os.environ or (sign and sign in places)
-            )
-            variables |= dict.fromkeys((*KEYS, *wanted), DUMMY_KEY)
+            occasional = (name for name, starts in _OCCASIONAL_KEYS.items() if name in os.environ or holds(starts))
+            variables |= dict.fromkeys((*KEYS, *occasional, *(_AWS_KEYS if holds(_BEDROCK_PATH) else ())), DUMMY_KEY)
         return variables | past_http_proxies(os.environ)
 
 

@@ -51,8 +51,8 @@ class TapedProxy(Proxy):
         caller.after_miss, caller.after_strict, caller.temp_folders = _AFTER_MISS, _AFTER_STRICT, self._folders
         if session.recorder:
             session.recorder.salt = sha256(ascii((kept.path.name, kept.test)).encode()).hexdigest()[:32]
-        taped = [each.exchange for each in self._earlier.exchanges] if self._earlier else []
-        self.variables = sdks.for_proxy(self.url, ((each.route, each.target) for each in taped))
+        taped = [each.exchange.target for each in self._earlier.exchanges] if self._earlier else []
+        self.variables = sdks.for_proxy(self.url, taped)
         """The environment in which SDKs use this proxy, and in replay need no key."""
         self.notes: list[str] = []
         """What the user should know, once the test has finished."""

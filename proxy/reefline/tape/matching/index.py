@@ -31,10 +31,10 @@ def comparer_for(
     recordings = [run.recording for tape in tapes for run in tape.runs]
     sources: list[Settings | Recording] = [settings, *recordings]
     patterns = dict.fromkeys(pattern for source in sources for pattern in source.match_ignore)
-    fields = [name for source in sources for name in source.match_ignore_fields]
+    fields = tuple(name for source in sources for name in source.match_ignore_fields)
     folders = {*temp_folders, *(folder for recording in recordings for folder in recording.temp_folders)}
     rules = rules_for(patterns, sorted(folders, reverse=True), settings.strict)
-    return Comparer(rules, fields, settings.strict, masks_fit)
+    return Comparer(rules, settings.but(match_ignore_fields=fields), masks_fit)
 
 
 class _Bucket:
@@ -55,12 +55,19 @@ class Matcher:
     def __init__(self, tape: Tape, comparer: Comparer, canonical: Canonical | None = None) -> None:
         self._tape, self._comparer, self.canonical = tape, comparer, canonical or Canonical()
         self._buckets: dict[int, _Bucket] = {}
+        self._by_hash: dict[int, defaultdict[int, list[Recorded]]] = {}
         self._by_size: defaultdict[int, list[Recorded]] = defaultdict(list)
         for recorded in tape.exchanges:
             self._by_size[recorded.run.size(recorded.exchange.body)].append(recorded)
 
     def identical(self, method: str, target: str, body: bytes, played: Container[Recorded]) -> Iterator[Match]:
-        for recorded in self._by_size.get(len(body), ()):
+        if len(found := self._by_size.get(len(body), [])) > 1:
+            if len(body) not in self._by_hash:
+                self._by_hash[len(body)] = by_hash = defaultdict[int, list[Recorded]](list)
+                for recorded in found:
+                    by_hash[hash(recorded.parts().join())].append(recorded)
+            found = self._by_hash[len(body)].get(hash(body), [])
+        for recorded in found:
             exchange = recorded.exchange
             if recorded not in played and (exchange.method, exchange.target) == (method, target):
                 yield from [Match(recorded)] if recorded.parts().join() == body else ()

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import zip_longest
 from typing import Any, NamedTuple
 
+from reefline.settings.model import Settings
 from reefline.tape.bodies import DATA_FIELDS
 from reefline.tape.edits import escaped
 from reefline.tape.matching.alignment import SECRET, Alignment, Pair, align
@@ -14,6 +15,7 @@ from reefline.tape.matching.difference import ABSENT, Difference, first_differen
 from reefline.tape.matching.volatile import FOLDER, LABEL_FIELDS, STAMP_FIELDS, TIMING, TIMING_FIELD, Place, Rule
 from reefline.tape.privacy import ANY_MASK, WORD_MASK
 from reefline.wire.dialects import DIALECTS
+from reefline_rules.analysis.clients.formats import header_end
 
 _CLIENT_FIELDS = {name for dialect in DIALECTS.values() for name in (*dialect.system_fields, *dialect.tool_fields)}
 _ROLES = {"system": Place.CLIENT, "developer": Place.CLIENT, "assistant": Place.MODEL, "model": Place.MODEL}
@@ -37,8 +39,9 @@ _Finding = tuple[str, Pair | _Texts | Difference]
 class Comparer:
     """Remembers each pair of messages, since a conversation brings the same ones again."""
 
-    def __init__(self, rules: Sequence[Rule], fields: Iterable[str], strict: bool, masks_fit: bool = True) -> None:
-        self._rules, self._listed, self._strict, self._masks_fit = rules, frozenset(fields), strict, masks_fit
+    def __init__(self, rules: Sequence[Rule], settings: Settings, masks_fit: bool = True) -> None:
+        self._rules, self._masks_fit, self._strict = rules, masks_fit, settings.strict
+        self._listed, self._output_patterns = frozenset(settings.match_ignore_fields), settings.output_patterns
         self._findings: dict[tuple[Node, Node, Place], list[_Finding]] = {}
         self._alignments: dict[tuple[_Texts, frozenset[Pair]], Alignment] = {}
 
@@ -127,7 +130,9 @@ class Comparer:
             for n, (before, after) in enumerate(zip_longest(old, new, fillvalue=ABSENT)):
                 yield from self._values(f"{where}[{n}]", before, after, place, is_data)
         elif isinstance(old, str) and isinstance(new, str):
-            yield from [(where, _Texts(place, old, new))] if old != new else ()
+            if old != new:  # an agent without native tools puts their output in the user's messages
+                is_output = place is Place.PERSON and header_end(old, True, self._output_patterns) is not None
+                yield where, _Texts(Place.OUTPUT if is_output else place, old, new)
         elif difference := first_difference(old, new):
             numbers = type(old) is type(new) is int  # a call may pass a volatile value on as a number
             yield where, _Texts(place, str(old), str(new)) if numbers and is_data else difference

@@ -59,7 +59,7 @@ _CLOCK_LABEL = (
 _SECONDS = r"(?:\d+ ?m(?:in)? ?)?\d+(?:\.\d+)? ?(?:[mµ]?s|secs?|(?:milli)?seconds?)\b"
 _FINISHED = r"(?i:\b(?:passed|failed|errors?|skipped|ran|finished|completed?|done|built|compiled|\w+ed \d+ \w+)\b)"
 _PATH = r"(?:[A-Za-z]:\\|/)[^\n<>`\"]*[^\s<>`\".]"
-_STEPS = r"(?:(?:/[\w.+@-]+){0,16}|[A-Za-z]:(?:\\+[\w .~-]+){0,16})"
+_STEPS = r"(?:(?:/[\w.+@-]++){0,16}|[A-Za-z]:(?:\\++[\w .~-]++){0,16})"
 _SLASH = r"(?:/|\\+)"
 _TEMP = (
     r"(?<![\w.](?<!\\[nrt]))(?:(?:/private|/var)?/tmp|(?:/private)?/var/folders/[\w+-]+/[\w+-]+/T"
@@ -68,6 +68,12 @@ _TEMP = (
 _IN_BASETEMP = rf"(?:{_SLASH}popen-gw\d+)?(?:{_SLASH}[\w-]*\d(?![\w-]|\.\w))?"
 PYTEST_FOLDER = rf"{_STEPS}{_SLASH}pytest-of-[\w.@-]+{_SLASH}pytest-\d+{_IN_BASETEMP}"
 _TOOLS = Place.CLIENT | Place.OUTPUT
+# The working folder and the home. They come first, since either may lie within a temporary folder.
+_CLIENTS_FOLDERS = (
+    Rule(FOLDER, Place.CLIENT, rf"(?:(?i:working directory|workspace root folder)(?: is)?: |<cwd>)({_PATH})"),
+    Rule(FOLDER, Place.CLIENT, rf"Workspace Directories:\*\*\n +- ({_PATH})"),
+    Rule(FOLDER, _TOOLS, rf"(?=[/A-Z])({_STEPS})(?<=\w){_SLASH}\.(?:claude|codex|gemini){_SLASH}"),
+)
 
 
 def _is_new_private_folder(recorded: str, today: str) -> bool:
@@ -82,8 +88,6 @@ def _is_new_private_folder(recorded: str, today: str) -> bool:
 def _built_in() -> tuple[Rule, ...]:
     temp = f"{_TEMP}|{re.escape(tempfile.gettempdir())}){_SLASH}"
     return (
-        Rule(FOLDER, Place.CLIENT, rf"(?:(?i:working directory|workspace root folder)(?: is)?: |<cwd>)({_PATH})"),
-        Rule(FOLDER, _TOOLS, rf"(?=[/A-Z])({_STEPS})(?<=\w){_SLASH}\.(?:claude|codex|gemini){_SLASH}"),
         Rule(FOLDER, Place.ANY, PYTEST_FOLDER),
         Rule(FOLDER, Place.ANY, rf"{temp}tmp\.?[A-Za-z0-9_]{{6,10}}\b|(?<=[/\\])tmp[a-z0-9_]{{8}}\b"),
         Rule(FOLDER, _TOOLS, rf"(?:{temp})?claude-\d+(?=/-)"),
@@ -115,4 +119,4 @@ def rules_for(listed: Iterable[str], temp_folders: Iterable[str], strict: bool) 
     """The first rule to claim a stretch of text has it. Strict replay has only the user's own."""
     own = [Rule(LISTED, Place.ANY, pattern) for pattern in listed]
     bases = [Rule(FOLDER, Place.ANY, re.escape(folder) + _IN_BASETEMP) for folder in temp_folders]
-    return own if strict else [*own, *_built_in()[:2], *bases, *_built_in()[2:]]
+    return own if strict else [*own, *_CLIENTS_FOLDERS, *bases, *_built_in()]
