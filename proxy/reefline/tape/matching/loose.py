@@ -15,6 +15,7 @@ from reefline.tape.matching.difference import ABSENT, Difference, first_differen
 from reefline.tape.matching.volatile import FOLDER, LABEL_FIELDS, STAMP_FIELDS, TIMING, TIMING_FIELD, Place, Rule
 from reefline.tape.privacy import ANY_MASK, WORD_MASK
 from reefline.wire.dialects import DIALECTS
+from reefline_rules.analysis.clients.actions import Strength
 from reefline_rules.analysis.clients.formats import header_end
 
 _CLIENT_FIELDS = {name for dialect in DIALECTS.values() for name in (*dialect.system_fields, *dialect.tool_fields)}
@@ -131,8 +132,8 @@ class Comparer:
                 yield from self._values(f"{where}[{n}]", before, after, place, is_data)
         elif isinstance(old, str) and isinstance(new, str):
             if old != new:  # an agent without native tools puts their output in the user's messages
-                is_output = place is Place.PERSON and header_end(old, True, self._output_patterns) is not None
-                yield where, _Texts(Place.OUTPUT if is_output else place, old, new)
+                header = header_end(old, Strength.MARKUP, self._output_patterns) if place is Place.PERSON else None
+                yield where, _Texts(place if header is None else Place.OUTPUT, old, new)
         elif difference := first_difference(old, new):
             numbers = type(old) is type(new) is int  # a call may pass a volatile value on as a number
             yield where, _Texts(place, str(old), str(new)) if numbers and is_data else difference
