@@ -1,7 +1,9 @@
+import asyncio
 import json
 
 import pytest
 
+from reefline.cli import main
 from reefline.settings.model import Settings
 from reefline.simulate import files
 from reefline.simulate.simulation import Simulation
@@ -9,16 +11,18 @@ from reefline.store.baseline import SUMMARY_TOKENS
 from reefline.testing.standin import DIALECTS, FURTHER_DIALECTS, Agent, Call, Turn, coding_session
 from reefline.wire.tokens import BYTES
 from tests.harness import journal, running_proxy
-from tests.simulate.logs import WRITERS, claude_rows, codex_rows, lines
+from tests.simulate.logs import WRITERS, claude_rows, cline_3_document, codex_rows, lines
 
 TURNS = coding_session(50)
 
 
 @pytest.fixture
-def simulate(command, tmp_path):
+def simulate(capsys, tmp_path):
     async def run(content, *flags):
         (path := tmp_path / "history.jsonl").write_bytes(content if isinstance(content, bytes) else content.encode())
-        code, output, errors = await command("simulate", path, "--json", "--tokenizer=bytes", "--judge=off", *flags)
+        usual = "--json", "--tokenizer=bytes", "--judge=off", f"--state-dir={tmp_path / 'state'}"
+        code = await asyncio.to_thread(main, ["simulate", str(path), *usual, *flags])
+        output, errors = capsys.readouterr()
         assert code == 0, errors
         return json.loads(output)["files"][0]
 
@@ -58,11 +62,12 @@ async def test_without_pressure_both_sides_cost_the_same_and_pauses_cost_the_cac
     assert slow["no_proxy"]["cached_tokens"] == 0 and slow["no_proxy"]["cost"] > 3 * brisk["no_proxy"]["cost"]
 
 
-async def test_a_line_that_was_cut_and_then_used_is_a_loss(simulate):
+@pytest.mark.parametrize("write", [claude_rows, cline_3_document])
+async def test_a_line_that_was_cut_and_then_used_is_a_loss(simulate, write):
     rows = [f"the reading of this gauge was {'very ' * (n % 9)}{chr(97 + n // 9) * 9}" for n in range(200)]
     turns = [Turn("Reading.", (Call("Bash", {"command": "gauges"}, "\n".join(rows)),), "Look."), *TURNS]
     losses = [
-        (await simulate(lines(claude_rows([*turns, Turn(said, user="Well?")])), "--window=6000"))
+        (await simulate(lines(write([*turns, Turn(said, user="Well?")])), "--window=6000"))
         for said in ("Fine.", rows[100])
     ]
     for column, more in {"reefline": 1, "compaction": 1, "no_proxy": 0}.items():

@@ -14,8 +14,7 @@ from reefline.cli.options import EVERYTHING, add_settings
 from reefline.errors import SettingsError
 from reefline.server.access import Gate
 from reefline.server.instances import Instance
-from reefline.server.process import log_to_stderr
-from reefline.server.process import run_loop as run_loop
+from reefline.server.process import log_to_stderr, run_loop
 from reefline.server.sockets import bound, origin_of
 from reefline.settings.model import Settings
 from reefline_rules import policy

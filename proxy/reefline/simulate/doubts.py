@@ -11,7 +11,8 @@ from reefline_rules.render.markers import MARKER_ID
 _FALL = 0.85  # a reported size below this share of the last is no noise
 _MARKER = re.compile(rf"\[[^\]\n]{{0,40}}Reefline[^\]\n]{{0,300}}{MARKER_ID.pattern}")
 _STAND_IN = re.compile(
-    r"\W*$|\W*[\w\s]{0,50}\b(redacted|omitted|trimmed|cleared|elided|stripped|scrubbed)\b[\w\s]{0,50}\W*$", re.IGNORECASE
+    r"\W*$|\W*[\w\s]{0,50}\b(redacted|omitted|trimmed|cleared|elided|stripped|scrubbed)\b[\w\s]{0,50}\W*$",
+    re.IGNORECASE,
 )
 _ABSENT_SHARE, _HOLLOW_SHARE, _FEWEST = 0.2, 0.5, 2
 
@@ -48,7 +49,7 @@ def notes_on(points: Iterable[Point], shortened: bool, behind_reefline: bool) ->
     absent = calls - {block.call_id for block in answers}
     hollow = calls - {block.call_id for block in answers if len(block.text) > 200 or not _STAND_IN.match(block.text)}
     if len(absent) >= max(_FEWEST, _ABSENT_SHARE * len(calls)) or len(hollow) >= max(3, _HOLLOW_SHARE * len(calls)):
-        yield f"it lacks the results of {len(hollow):,} of its {len(calls):,} tool calls, so its sizes and savings are off"
+        yield f"it lacks the results of {len(hollow):,} of its {len(calls):,} tool calls, so its figures are off"
 
 
 def _shows_reefline(block: Block) -> bool:
@@ -60,5 +61,5 @@ def _shows_reefline(block: Block) -> bool:
 def _blocks_between(start: Point, end: Point | None) -> Iterator[Block]:
     while end and end is not start:
         if end.entry.message.role is Role.CLIENT:
-            yield from end.entry.message.blocks
+            yield from end.blocks
         end = end.parent

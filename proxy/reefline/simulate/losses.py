@@ -10,11 +10,12 @@ from functools import cache
 from typing import NamedTuple
 
 from reefline.simulate.history import Point, Turn, survives_compaction
+from reefline.wire.body import RequestBody
 from reefline_rules.analysis.names import words_in
 from reefline_rules.analysis.passages import SHORTEST_LINE
 from reefline_rules.analysis.sizes import slices
 from reefline_rules.analysis.tools import call_texts
-from reefline_rules.conversation import Block, Kind, Message
+from reefline_rules.conversation import Block, Kind
 
 _WORD = re.compile(r"\\[nrt]|(\w+)")  # output that is wrapped in JSON has its line ends escaped
 
@@ -66,10 +67,10 @@ class Uses:
                     found.append(Use(text, text in names, point.step_start))
         return self._found[turn.step]
 
-    def missing_from(self, sent: Iterable[Message], turn: Turn) -> list[Use]:
+    def missing_from(self, sent: RequestBody, turn: Turn) -> list[Use]:
         if not (uses := self.of(turn)):
             return []
-        shown = "\n".join(map(self._text, sent))
+        shown = "\n".join(map(self._text, sent.messages()))
         return [use for use in uses if shown.rfind(use.text) < 0]
 
     def _move_to(self, last: Point) -> None:
@@ -83,7 +84,7 @@ class Uses:
         for point in reversed(new):
             if point not in self._indexed:
                 self._indexed.add(point)
-                blocks = point.entry.message.blocks
+                blocks = point.blocks
                 self._lasting.add(point, _readable(filter(survives_compaction, blocks)))
                 self._work.add(point, _readable(block for block in blocks if not survives_compaction(block)))
 

@@ -1,15 +1,16 @@
 """Sends a source's requests three ways: as they are, with the client's own compaction, and through the real pipeline.
 
-The provider is only arithmetic. But for handing the pipeline each body, the work on a request follows what is new in it.
+The provider is only arithmetic. Apart from making its body, the work on a request follows what is new in it.
 """
 
 import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import replace
 from functools import cache
 from glob import escape
+from itertools import accumulate
 from tempfile import TemporaryDirectory
 from typing import Any, TypeVar, cast
 
@@ -22,7 +23,7 @@ from reefline.judge import Judge
 from reefline.pipeline.core import Pipeline
 from reefline.settings.model import Settings
 from reefline.simulate import doubts
-from reefline.simulate.history import Histories, Point, Turn
+from reefline.simulate.history import Histories, Point, Turn, back_from
 from reefline.simulate.losses import Uses
 from reefline.simulate.provider import WIRES, Cache, Meter, bill
 from reefline.simulate.results import Figures, Result
@@ -82,7 +83,7 @@ class Simulation:
             models=recorded | settings.models, shadow=False, store=None, replay="-", record_misses=False
         )
         self._tokenizer = Tokenizer(tokenizer.unit, cache(tokenizer.count))
-        self._histories, self._uses = Histories(self._tokenizer), Uses()
+        self._histories, self._uses = Histories(self._tokenizer, settings.output_patterns), Uses()
         self._windows: dict[str, Window | None] = {}
         self._meters: dict[str, Meter] = {}
         self._turns: list[Turn] = []
@@ -106,17 +107,16 @@ class Simulation:
 
     async def measure(self) -> None:
         """Reads the requests, and finds each model's window and how its provider counts."""
-        source, now, asked = self._source, time.time(), dict[Point, Turn]()
-        for step in source.steps:
-            now = step.time or now + _UNTIMED_GAP_S
-            try:
-                turn = await self._histories.measure(step, now)
-            except NOT_JSON:
-                continue
-            if earlier := next((asked[point] for point in _back_from(turn.point.parent) if point in asked), None):
+        source, asked = self._source, dict[Point, Turn]()
+        clock = accumulate(source.steps, lambda now, step: step.time or now + _UNTIMED_GAP_S, initial=time.time())
+        for step, when in reversed(list(zip(source.steps, list(clock)[1:], strict=True))):
+            with suppress(*NOT_JSON):
+                self._turns.append(await self._histories.measure(step, when))
+        self._turns.reverse()
+        for turn in self._turns:
+            if earlier := next((asked[point] for point in back_from(turn.point.parent) if point in asked), None):
                 self._earlier[turn.point] = earlier
             asked[turn.point] = turn
-            self._turns.append(turn)
         shortened = doubts.shortened_on_the_way(self._turns, self._earlier)
         reported: defaultdict[str, list[tuple[int, int]]] = defaultdict(list)
         for turn in self._turns:
@@ -171,7 +171,7 @@ class Simulation:
                 return Canned(Head(400, CIMultiDict(_JSON)), [dumps(step.dialect.error(400, words, overflow=True))])
             charged = bill(tokens(local), tokens(cache.use(turn, keys, local)), step.output)
             figures.charge(step.model, charged)
-            figures.lose(self._uses.missing_from(sent.messages(), turn) if sent else [])
+            figures.lose(self._uses.missing_from(sent, turn) if sent else [])
             usage = wire.usage(tokens(local), charged.cached, step.output)
             return Canned(Head(200, CIMultiDict(_JSON)), [dumps(usage)])
 
@@ -235,11 +235,5 @@ class Simulation:
                     await windows.close()
 
 
-def _back_from(point: Point | None) -> Iterator[Point]:
-    while point:
-        yield point
-        point = point.parent
-
-
 def _keys(turn: Turn) -> Iterator[bytes]:
-    return (point.link.content_hash for point in _back_from(turn.point))
+    return (point.link.content_hash for point in back_from(turn.point))
