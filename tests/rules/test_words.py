@@ -5,6 +5,7 @@ import re
 import pytest
 
 from reefline_rules.conversation import Kind, Message, Role
+from reefline_rules.planner import Planner
 from tests.rules.histories import Talk, block, prose
 
 WORDS = "Never run migrations from this machine.\nTake a backup first, and ask me each time."
@@ -111,3 +112,10 @@ def test_a_handoff_has_every_message_of_the_user_in_order_however_small_its_cap(
     brief = talk.brief(400)
     places = [brief.index.index(text) for text in said[:-1]]
     assert places == sorted(places) and (brief.opening, brief.request) == ("Fix the tide tables.", said[-1])
+
+
+def test_a_file_that_is_full_of_marks_makes_few_pieces():
+    talk = Talk()
+    talk.call("fetch", "<feedback>\nx</feedback> and " * 5000, url="page")
+    entries = Planner().transcript(talk.messages).steps[1].entries
+    assert len(entries) < 50 and "".join(entry.block.text for entry in entries[1:]) == talk.messages[-1].blocks[0].text

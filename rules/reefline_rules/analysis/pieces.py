@@ -4,17 +4,21 @@ Only the rules see pieces. A message's identity, and the original that a marker 
 """
 
 import json
+from collections.abc import Iterable
 from dataclasses import replace
 from enum import StrEnum
+from itertools import islice
 from typing import NamedTuple
 
 from reefline_rules.analysis.clients import formats, notices
 from reefline_rules.analysis.clients.actions import Action
+from reefline_rules.analysis.clients.formats import Mark
 from reefline_rules.analysis.sizes import byte_size
 from reefline_rules.conversation import Block, Kind, Message, Role
 
 ACTION_ID = "action"
 """The call id that ties output in a user's message to the action before it."""
+_MOST_MARKS, _MOST_ATTACHMENTS = 20, 200  # in one block
 _LONGEST_REMARK = 1000  # characters
 _LONGEST_REMINDERS = 8000  # characters; a page could imitate a longer one
 
@@ -71,7 +75,7 @@ def split(message: Message, index: int, context: Context, action: Action | None)
     elif block.kind is Kind.USER and index and formats.leads_to_attachment(message.blocks[index - 1].text):
         parts = [Part(0, whole.end, Kind.RESULT, Holds.ATTACHMENT)]
     elif block.kind is Kind.USER or (block.kind is Kind.SYSTEM and block.text.startswith("<system-reminder>")):
-        spans = formats.attachments(block.text, context.bare_context)
+        spans = islice(formats.attachments(block.text, context.bare_context), _MOST_ATTACHMENTS)
         parts = _around([Part(*span, Kind.RESULT, Holds.ATTACHMENT) for span in spans], whole, block.text)
     elif action and index == context.action:
         parts = _around([Part(action.start, action.end, Kind.CALL)], whole, block.text)
@@ -104,7 +108,7 @@ def _of_result(block: Block, answers: bool) -> list[Part]:
         end = start
     if end and (answers or notices.opens_with_words(text)):
         return [Part(0, end, Kind.RESULT, Holds.WORDS, answers or block.error), *reminders]
-    marks = () if block.sealed else formats.marks(text, end, native=True)
+    marks = () if block.sealed else _few(formats.marks(text, end, native=True))
     words = [Part(mark.start, mark.end, Kind.RESULT, Holds.WORDS) for mark in marks]
     output = Part(0, end, Kind.RESULT, Holds.OUTPUT)
     return [*(_around(words, output, text) if end or not reminders else ()), *reminders]
@@ -117,7 +121,7 @@ def _of_output(text: str, header: int, answers: bool, context: Context) -> list[
         Part(mark.start, mark.end, Kind.USER)
         if mark.is_person and context.follows_talk
         else Part(mark.start, mark.end, Kind.RESULT, Holds.WORDS if mark.is_person else Holds.INSTRUCTIONS)
-        for mark in formats.marks(text, end, native=False)
+        for mark in _few(formats.marks(text, end, native=False))
     ]
     if context.remark and not words and text[:end].rstrip().endswith(context.remark):
         paragraph = text.rfind("\n\n", max(header, end - _LONGEST_REMARK), len(text[:end].rstrip()))
@@ -127,6 +131,14 @@ def _of_output(text: str, header: int, answers: bool, context: Context) -> list[
         return [Part(0, end, Kind.USER), *state]
     first, *rest = _around(words, Part(0, end, Kind.RESULT, Holds.OUTPUT), text)
     return [first._replace(header=header if header <= first.end else 0), *rest, *state]
+
+
+def _few(marks: Iterable[Mark]) -> list[Mark]:
+    """A file may be full of marks. The middle ones then count as one, so that the work stays in proportion."""
+    found, each_end = list(marks), _MOST_MARKS // 2
+    if len(found) <= _MOST_MARKS:
+        return found
+    return [*found[:each_end], Mark(found[each_end].start, found[-each_end - 1].end, True), *found[-each_end:]]
 
 
 def _around(inner: list[Part], outer: Part, text: str) -> list[Part]:
