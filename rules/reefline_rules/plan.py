@@ -27,6 +27,8 @@ class Budget:
     """A limit on the characters of one string, where the provider has one. No result stays longer."""
     keep_pins: bool = False
     """Use no last resort, and leave a person's media alone, even if the plan is then over the limit."""
+    room: int | None = None
+    """The most that older text keeps beyond all that must stay, even if the plan then ends below the target."""
 
 
 @dataclass(frozen=True, slots=True)

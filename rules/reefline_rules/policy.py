@@ -14,6 +14,7 @@ sizes of that plan, `RELIEVE` means that it should be used.
 All tokens here are the provider's.
 """
 
+import math
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Literal, NamedTuple
@@ -23,17 +24,29 @@ Preference = Literal["cost", "context"]
 
 class Shares(NamedTuple):
     trigger: float
-    """Of the usable size."""
-    target: float
-    """Of the trigger."""
+    """The latest trigger, of the usable size."""
+    earliest: float
+    """The earliest trigger, of the usable size."""
+    room: float
+    """What older text keeps beyond all that must stay, of the latest trigger."""
+    taper: float
+    """The power by which that share falls in a window larger than `FULL_ROOM_UP_TO`."""
 
 
-DEFAULTS: dict[Preference, Shares] = {"cost": Shares(0.8, 0.3), "context": Shares(0.8, 11 / 16)}
+DEFAULTS: dict[Preference, Shares] = {"cost": Shares(0.9, 0.6, 0.16, 0.1), "context": Shares(0.9, 0.9, 0.45, 0.0)}
+FULL_ROOM_UP_TO = 54_000
+TARGET = 0.7
+"""Of the trigger: the most that a relief leaves, if the pins allow."""
+PATIENCE, PATIENT_FROM = 50, 100_000
+"""A relief writes `after` tokens to the cache, and until the next one each step reads all that has come since. That is
+cheapest when the request grows by the root of 23 * after * step between reliefs. Waiting longer loses less, and
+the patience grows with a window beyond the second figure, since there a relief takes away much more."""
 BELOW_COMPACTION = 0.85
 """A client compacts by the last usage plus the reply and the newest results, so one step must fit above this."""
 LEAST_SAVING = {"trigger": 0.25, "idle": 0.02, "compaction": 0.05}
 """What a relief must save while the request still fits. An expired cache costs nothing to break."""
 RETRY_GROWTH = 1.05
+_PINNED_STEPS = 3
 
 
 class Limits(NamedTuple):
@@ -45,6 +58,24 @@ class Limits(NamedTuple):
     source: str = ""
     """What set the trigger: window, setting or client."""
     compacts_at: int | None = None
+    room: int = 0
+    """The most that older text keeps beyond all that must stay. Zero if the user has set the target."""
+
+    @property
+    def idle(self) -> int:
+        """The size above which a relief is worth making once the cache has expired."""
+        return min(self.target, 2 * self.room or self.target)
+
+
+class Pace(NamedTuple):
+    """Rough sizes of one conversation."""
+
+    opening: float
+    """All that comes before the model's first turn."""
+    step: float
+    """What a step has lately added."""
+    untouched: int = 0
+    """The size up to which no relief is made for the sake of cost."""
 
 
 def limits(
@@ -53,6 +84,7 @@ def limits(
     trigger: float | None = None,
     target: float | None = None,
     compacts_at: int | None = None,
+    pace: Pace | None = None,
 ) -> Limits:
     """A `trigger` or `target` that the user set, as a ratio or in tokens, wins unless it cannot hold."""
 
@@ -67,8 +99,14 @@ def limits(
     if not (known := [(size, source) for source, size in chosen.items() if size]):
         return Limits(usable)
     start, source = min(known)
-    aim = tokens(target)
-    return Limits(usable, start, aim if aim and aim < start else int(start * shares.target), source, compacts_at)
+    if (aim := tokens(target)) and aim < start:
+        return Limits(usable, start, aim, source, compacts_at)
+    room = max(1, int(start * shares.room * min(1, FULL_ROOM_UP_TO / start) ** shares.taper))
+    if pace and source != "setting":
+        after = pace.opening + _PINNED_STEPS * pace.step + room
+        cheapest = int(after + math.sqrt(PATIENCE * max(1, start / PATIENT_FROM) * after * pace.step))
+        start = min(start, max(cheapest, round(start * shares.earliest / shares.trigger), pace.untouched))
+    return Limits(usable, start, int(start * TARGET), source, compacts_at, room)
 
 
 class Action(StrEnum):
@@ -121,12 +159,12 @@ def decide(measured: Measurements) -> Decision:
 
 
 def _cause(measured: Measurements) -> str:
-    size, (_, trigger, target, *_) = measured.size, measured.limits
+    size, trigger = measured.size, measured.limits.trigger
     if measured.refused:
         return "overflow"
     if size.over or trigger is None:
         return size.over
-    if size.tokens > target and measured.cache_expired:
+    if size.tokens > measured.limits.idle and measured.cache_expired:
         return "idle"
     return "trigger" if size.tokens > trigger else ""
 

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from reefline_rules.policy import Action, Limits, Measurements, Size, decide, limits
+from reefline_rules.policy import Action, Limits, Measurements, Pace, Size, decide, limits
 
 ROOM = Limits(usable=1000, trigger=600, target=400, source="window")
 BEFORE_CLIENT = Limits(usable=5000, trigger=850, target=400, source="client", compacts_at=1000)
@@ -64,8 +64,18 @@ def test_a_trigger_that_cannot_hold_gives_way_to_the_default():
     assert limits(8000, "cost", trigger=9000) == limits(8000, "cost")
 
 
+def test_cost_relieves_sooner_where_steps_are_small_unless_the_user_has_chosen():
+    small, usual, large = (Pace(opening=2000, step=step) for step in (50, 1500, 20_000))
+    triggers = [limits(60_000, "cost", pace=pace).trigger for pace in (small, usual, large)]
+    assert 36_000 == triggers[0] < triggers[1] < triggers[2] == 54_000
+    assert limits(60_000, "context", pace=small).trigger == 54_000
+    assert limits(60_000, "cost", trigger=0.8, pace=small).trigger == 48_000
+    assert limits(60_000, "cost", target=0.7, pace=small)[1:3] == (54_000, 42_000)
+
+
 def test_cost_cuts_deeper_than_context_unless_a_target_is_set():
-    assert limits(64_000, "cost").target < limits(64_000, "context").target
+    assert 0 < limits(64_000, "cost").room < limits(64_000, "context").room
+    assert not limits(64_000, "cost", target=0.5).room
     assert limits(64_000, "cost", target=0.5).target == limits(64_000, "context", target=0.5).target == 32_000
 
 

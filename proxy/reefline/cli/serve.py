@@ -43,7 +43,10 @@ def describe_trigger(trigger: float | None, prefer: str) -> str:
     """Where relief starts for a model that has no settings of its own."""
     if trigger:
         return f"{trigger:,.0f} tokens" if trigger > 1 else f"{trigger:.0%} of the usable size"
-    shares = {name: f"{each.trigger:.0%}" for name, each in policy.DEFAULTS.items()}
+    shares = {
+        name: " to ".join(dict.fromkeys([f"{each.earliest:.0%}", f"{each.trigger:.0%}"]))
+        for name, each in policy.DEFAULTS.items()
+    }
     share, unpriced = shares["context" if prefer == "context" else "cost"], shares["context"]
     other = f" ({unpriced} for a model without a price)" if prefer == "auto" and unpriced != share else ""
     return f"{share} of the usable size{other}, or sooner if the client would compact first"

@@ -1,5 +1,6 @@
 """Asks the planner for a plan, in its own units, and writes the answer into a draft. Nothing is stored yet."""
 
+import math
 import time
 from dataclasses import replace
 from functools import partial
@@ -58,7 +59,8 @@ class Proposer:
             max(0, scale.to_local(min(tokens or usable, usable)) - fixed)
             for tokens in (usable, limits.target, limits.trigger)
         )
-        budget = Budget(target, limit, None, usable / max(1, scale.to_local(usable)))
+        ratio = usable / max(1, scale.to_local(usable))
+        budget = Budget(target, limit, None, ratio, room=math.ceil(limits.room / ratio) if ratio else None)
         if window:
             budget = replace(
                 budget, max_images=window.max_images, max_messages=window.max_messages, max_string=window.max_string

@@ -100,8 +100,8 @@ class Reliever:
         hook, draft, limits, window = context.hook, attempt.draft, attempt.room.limits, attempt.room.window
         bound, expired = 0, False
         if limits.trigger:
-            bound = hook.record_or_replay("bound", await self._measurer.upper_bound(context, draft, limits.target))
-        if bound > limits.target:
+            bound = hook.record_or_replay("bound", await self._measurer.upper_bound(context, draft, limits.idle))
+        if bound > limits.idle:
             attempt = replace(attempt, idle_s=await self._measurer.idle_s(context))
             can_expire = not (context.counting or (window and window.local))
             expired = can_expire and prompt_cache.has_expired(context.model, context.body, attempt.idle_s or 0)

@@ -18,7 +18,7 @@ from reefline_rules.render.index import Index
 
 # Shares of the room that the pins leave. Excerpts are enough while the old steps, with every result at its shortest,
 # take no more than the first. Past that they crowd out the lines that matter, and fold until they take the second.
-EXCERPTS_SUFFICE, UNFOLDED = 0.45, 0.1
+EXCERPTS_SUFFICE, UNFOLDED = 0.3, 0.05
 # When the pins alone reach the target, older text still gets this share of it, if the limit allows.
 LEAST_ROOM = 0.25
 _ROOM_PER_ANSWER = 50  # tokens that are also left for each turn that a person answered, or a chat would keep no gists
@@ -32,7 +32,7 @@ class Ladder:
     def __init__(self, transcript: Transcript, budget: Budget, options: Options, previous: Plan | None) -> None:
         self.transcript, self.budget, self.options, self._previous = transcript, budget, options, previous or Plan()
         self.layout = Layout(transcript, options, budget.limit)
-        self.horizon = transcript.horizon(HORIZON * budget.target)
+        self.horizon = transcript.horizon(HORIZON * min(budget.target, 2 * (budget.room or budget.target)))
         self.ranking: Ranking | None = None
         self._facts: dict[PlacedBlock, Fact] = {}
         self._warnings: list[str] = []
@@ -44,12 +44,13 @@ class Ladder:
     def climb(self, verdicts: Leans) -> Relief:
         transcript, layout = self.transcript, self.layout
         self.budget = budget = limits.meet(layout, self.budget)
-        if self._marked_size() > budget.target:
+        enough = min(budget.target, layout.floor() + budget.room) if budget.room else budget.target
+        if self._marked_size() > enough:
             self._facts = find_facts(transcript, self.horizon)
             layout.marked.update({e: fact.reason for e, fact in self._facts.items() if e not in layout.pins.results})
         longest = max((len(entry.whole.text) for entry in transcript.results), default=0) if budget.max_string else 0
         is_within_limits = not (layout.released or layout.must_fold or longest > (budget.max_string or 0))
-        if self._marked_size() <= budget.target and is_within_limits:
+        if self._marked_size() <= enough and is_within_limits:
             self._stops["facts"] = "reached the target"
             stubs = {entry: layout.stub(entry) for entry in layout.marked}
             return self._relief(excerpts.cuts(transcript, stubs, self.options), [], None)
@@ -72,7 +73,7 @@ class Ladder:
         spare = budget.limit - floor
         gists = _ROOM_PER_ANSWER * sum(step.human for step in self.transcript.steps)
         least = max(min(LEAST_ROOM * budget.target, spare / 2), min(gists, spare / 3))
-        room = min(max(budget.target - floor, least), spare)
+        room = min(max(budget.target - floor, least), spare, max(budget.room or spare, gists))
         return self._fill(floor, room, self._choose_folded(room, least_index), verdicts)
 
     def _marked_size(self) -> int:

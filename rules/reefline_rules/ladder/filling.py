@@ -77,6 +77,7 @@ def _hand_out(pool: Pool, selection: Selection, placed: list[Source | None]) -> 
     stretches = stretches_of(pool.rows, selection.kept, pool.firsts[blocks], pool.passage_ends[blocks])
     for (block, source), chosen in zip(shortened.items(), stretches, strict=True):
         source.kept, source.chosen = set(kept[bounds[block] : bounds[block + 1]]), chosen
+        source.chosen_count = len(source.kept)
     rows = pool.mention_row[list(selection.listed)]
     blocks = pool.block[rows]
     offsets = pool.offsets[rows] - pool.offsets[pool.firsts[blocks]]

@@ -4,7 +4,7 @@ from reefline_rules.analysis.blocks import WORK
 from reefline_rules.analysis.pieces import Holds
 from reefline_rules.analysis.transcript import PlacedBlock, Step, Transcript
 from reefline_rules.conversation import Kind, Role
-from reefline_rules.ladder import pins
+from reefline_rules.ladder import pins, reports
 from reefline_rules.plan import Options
 from reefline_rules.render import excerpts
 from reefline_rules.render.excerpts import Shortened
@@ -17,6 +17,8 @@ class Layout:
     def __init__(self, transcript: Transcript, options: Options, limit: int) -> None:
         self.transcript, self.options = transcript, options
         self.pins, self._stale = pins.find_pins(transcript, options), pins.stale_notices(transcript)
+        for entry in reports.crowding(transcript, self.pins, limit):
+            del self.pins.results[entry]
         self.words, self.excess_words = pins.sort_words(transcript.entries, limit)
         self.pins.held.update(entry.step for entry in self.words if entry.part.holds is Holds.INSTRUCTIONS)
         self.marked: dict[PlacedBlock, str] = {}
@@ -25,7 +27,7 @@ class Layout:
         """Results that are no longer pinned, with the reason."""
         self.must_fold: set[int] = set()
         """Steps that fold for the sake of a limit other than tokens."""
-        self._stubs: dict[PlacedBlock, Shortened | None] = {}
+        self._stubs: dict[tuple[PlacedBlock, str | None], Shortened | None] = {}
 
     def can_excerpt(self, entry: PlacedBlock) -> bool:
         return pins.can_excerpt(entry) or (entry in self.excess_words and pins.is_worth_cutting(entry))
@@ -42,14 +44,14 @@ class Layout:
 
     def stub(self, entry: PlacedBlock) -> Shortened | None:
         """The shortest that a result or medium can be made in its place."""
-        if entry not in self._stubs:
+        if (key := (entry, self.marked.get(entry))) not in self._stubs:
             if entry in self.marked or entry.block.kind is Kind.MEDIA:
                 stub = excerpts.marked(self.transcript, entry, self.marked.get(entry, "media"), self.options)
-                self._stubs[entry] = stub
+                self._stubs[key] = stub
             else:
                 source = excerpts.in_place(self.transcript, entry)
-                self._stubs[entry] = excerpts.excerpted(self.transcript, source, "excerpt", self.options)
-        return self._stubs[entry]
+                self._stubs[key] = excerpts.excerpted(self.transcript, source, "excerpt", self.options)
+        return self._stubs[key]
 
     def release(self, entry: PlacedBlock, reason: str) -> None:
         if self.pins.results.pop(entry, None):

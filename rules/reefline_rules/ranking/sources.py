@@ -43,10 +43,12 @@ class Source:
     gap: float | None = None
     """What it costs to mark a gap, if not the usual."""
     chosen: list[Stretch] | None = None
+    """The selection's answer. It holds while `kept` has `chosen_count` passages."""
+    chosen_count: int = 0
 
     def stretches(self) -> list[Stretch]:
         """The whole text, in order."""
-        if self.chosen is not None:
+        if self.chosen is not None and self.chosen_count == len(self.kept):
             return self.chosen
         kept = np.zeros(self.split.count, bool)
         kept[[index for index in self.kept if 0 <= index < len(kept)]] = True
