@@ -18,7 +18,7 @@ from reefline_rules.render.index import Index
 
 # Shares of the room that the pins leave. Excerpts are enough while the old steps, with every result at its shortest,
 # take no more than the first. Past that they crowd out the lines that matter, and fold until they take the second.
-EXCERPTS_SUFFICE, UNFOLDED = 0.3, 0.05
+EXCERPTS_SUFFICE, UNFOLDED = 0.45, 0.05
 # When the pins alone reach the target, older text still gets this share of it, if the limit allows.
 LEAST_ROOM = 0.25
 _ROOM_PER_ANSWER = 50  # tokens that are also left for each turn that a person answered, or a chat would keep no gists
