@@ -2,14 +2,13 @@
 
 import math
 import re
-from collections.abc import Container, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from typing import Any, cast
 
 from reefline_rules.analysis import passages
-from reefline_rules.analysis.tools import call_texts, short_path
+from reefline_rules.analysis.tools import short_path
 from reefline_rules.analysis.transcript import PlacedBlock, Transcript
-from reefline_rules.conversation import Block, Kind, Message
+from reefline_rules.conversation import Kind, Message
 from reefline_rules.ladder.climb import Ladder
 from reefline_rules.plan import Budget, Options
 from reefline_rules.ranking.runs import Leans, Run, RunKey
@@ -29,7 +28,7 @@ class Question:
     chance: float
     """The rules' own answer."""
     marks: frozenset[int]
-    """The keys of its lines and names. The model uses it by writing one of them."""
+    """The keys of those of its lines and names that a plan could hide. The model uses it by writing one of them."""
     task: str
     latest: str
     """What the model said and did last."""
@@ -41,12 +40,12 @@ class Question:
 
 
 def questions(
-    transcript: Transcript, budget: Budget, options: Options, leans: Leans, known: Container[RunKey], limit: int
+    transcript: Transcript, budget: Budget, options: Options, leans: Leans, known: Collection[RunKey], limit: int
 ) -> list[Question]:
     """About the runs, other than the `known` ones, where an answer could do most for a relief now, best first."""
     ladder = Ladder(transcript, budget, options, None)
-    ladder.climb(cast(Any, leans))
-    runs = ladder.ranking.runs(10_000) if ladder.ranking else []
+    ladder.climb(leans)
+    runs = ladder.ranking.runs(limit + len(known)) if ladder.ranking else []
     request = transcript.request()
     task, latest = _ends(request.block.text) if request else "", _latest(transcript)
     found: dict[RunKey, Question] = {}
@@ -58,17 +57,8 @@ def questions(
 
 def marks_written(message: Message) -> set[int]:
     """The keys of the lines and names that the model wrote in one of its messages."""
-    marks = set[int]()
-    for block in message.blocks:
-        if block.kind is Kind.CALL:
-            marks |= _marks("\n".join(call_texts(block)))
-        elif block.kind is Kind.PROSE:
-            marks |= _marks(block.text)
-    return marks
-
-
-def _marks(text: str) -> frozenset[int]:
-    return passages.read(Block(Kind.RESULT, text), len(text)).lines
+    blocks = [(block, len(block.text)) for block in message.blocks if block.kind in (Kind.CALL, Kind.PROSE)]
+    return {mark for split in passages.read_many(blocks) for mark in split.lines | split.names}
 
 
 def verdicts_for(transcript: Transcript, leans: Leans) -> dict[str, float]:
@@ -77,7 +67,7 @@ def verdicts_for(transcript: Transcript, leans: Leans) -> dict[str, float]:
     return {f"{places[digest]}.{run}": round(lean, 3) for (digest, run), lean in leans.items() if digest in places}
 
 
-def verdicts_by_entry(transcript: Transcript, verdicts: Mapping[str, float]) -> Mapping[Any, float]:
+def verdicts_by_entry(transcript: Transcript, verdicts: Mapping[str, float]) -> Leans:
     """The reverse of `verdicts_for`. A verdict that names no run of this history is passed over."""
     leans = {}
     for name, lean in verdicts.items():
@@ -92,7 +82,7 @@ def _question(transcript: Transcript, run: Run, task: str, latest: str) -> Quest
     return Question(
         run.key,
         run.chance,
-        _marks(text[run.start : run.end]),
+        run.lines | run.names,
         task,
         latest,
         "(the agent's own words)" if entry.block.kind is Kind.PROSE else _deed(entry.call_block or entry),

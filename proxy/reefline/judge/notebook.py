@@ -106,7 +106,7 @@ class Notebook:
             verdict = self.verdicts.get(question.key)
             if not (verdict and verdict.is_wanted):  # an answer that is on its way is not thrown away
                 verdict = self.verdicts[question.key] = Verdict(question.key)
-            verdict.marks, verdict.chance, verdict.depth = array("q", question.marks), question.chance, self._length
+            verdict.marks, verdict.chance, verdict.depth = array("I", question.marks), question.chance, self._length
             verdict.until = self.size + room + max(gap, _LEAST_GAP)
             opened.append(verdict)
         return opened
