@@ -7,16 +7,17 @@ with no record. No model runs: a judge looks up how the transcript goes on, and 
 import argparse
 import asyncio
 import json
+import logging
 import random
 from collections import Counter
 from contextlib import AsyncExitStack
 from pathlib import Path
-from unittest.mock import AsyncMock, patch
+from unittest.mock import patch
 
 import zstandard
 
 from bench.rig import show
-from reefline.judge import Judge
+from reefline.judge import Judge, advisor
 from reefline.judge.notebook import Notebook
 from reefline.judge.systemone.client import Client
 from reefline.settings.model import Settings
@@ -60,6 +61,10 @@ class Future:
             return await simulation.with_proxy(judge)
 
 
+async def ready(client):
+    client.latency_ms = 0
+
+
 async def load(path, tokenizer):
     with zstandard.open(path, "rb") if path.suffix == ".zst" else path.open("rb") as file:
         body = json.load(file)
@@ -76,7 +81,7 @@ async def compare(paths, settings, seed, names):
     tokenizer, totals, played = load_o200k(), {name: Counter() for name in ("none", *names)}, 0
     dice = {name: random.Random(seed) for name in names}
     async with AsyncExitStack() as stack:
-        stack.enter_context(patch.object(Client, "check", AsyncMock()))
+        stack.enter_context(patch.object(Client, "check", ready))
         judges = {name: Judge(settings, None, quiet=True, rehearsal=True) for name in names}
         for judge in judges.values():
             stack.push_async_callback(judge.close)
@@ -109,7 +114,10 @@ def main():
     parser.add_argument("--prefer", choices=("cost", "context"), default="context")
     parser.add_argument("--seed", type=int, default=0, help="for the order of the transcripts and the judges' mistakes")
     parser.add_argument("--judge", action="append", choices=JUDGES, help="only these")
+    parser.add_argument("--questions", type=int, help="the most that a judge answers at a time, to model a slow one")
     given = parser.parse_args()
+    logging.disable(logging.WARNING)
+    advisor.QUESTIONS |= {name: min(most, given.questions or most) for name, most in advisor.QUESTIONS.items()}
     paths = sorted([*given.folder.glob("*.json"), *given.folder.glob("*.json.zst")])
     random.Random(given.seed).shuffle(paths)
     settings = Settings(window=given.window, prefer=given.prefer, judge="http://127.0.0.1:1", judge_deadline=600)

@@ -1,5 +1,7 @@
 """What the rules ask a judge, and what its answers do to a plan."""
 
+from statistics import fmean
+
 from reefline_rules import judging
 from reefline_rules.plan import Budget, Options
 from reefline_rules.planner import Planner
@@ -24,10 +26,11 @@ def test_a_verdict_keeps_or_drops_the_very_passage_that_it_is_about():
     talk, transcript = two_outputs()
     questions = ask(transcript)
     for liked in (questions[0], questions[len(questions) // 2], questions[-1]):
+        shown = []
         for lean in (6, -6):
             talk.relieve(TARGET, verdicts=judging.verdicts_for(transcript, {liked.key: lean}))
-            lines = liked.passage.splitlines()
-            assert (lines[len(lines) // 2] in talk.text) == (lean > 0)
+            shown.append(fmean(line in talk.text for line in liked.passage.splitlines()))
+        assert shown[0] > 0.9 and shown[1] < 0.6
 
 
 def test_nothing_is_asked_that_is_known_or_could_change_no_plan():

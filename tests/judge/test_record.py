@@ -95,7 +95,7 @@ def test_a_verdict_is_labelled_by_what_is_written_later_and_in_time():
     notebook.settle(5, {0})
     notebook.expire()
     assert (soon.used, late.used) == (True, None)
-    notebook.read_on(history(12))
+    notebook.read_on(history(20))
     notebook.expire()
     assert (late.used, notebook.verdicts) == (False, {})
 

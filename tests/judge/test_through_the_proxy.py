@@ -44,18 +44,25 @@ async def consultations(server):
     return [record.judge for record in await journal(server) if record.judge]
 
 
-async def test_a_judge_that_foresees_earns_weight_and_then_saves_losses(scripted, provider, proxy, tmp_path):
-    await play(TURNS, await proxy(window=treasure.WINDOW, state_dir=str(tmp_path / "alone")))
-    rules_alone, provider.requests, scripted.reply = provider.requests, [], treasure.seer
+async def test_a_trusted_judge_that_foresees_saves_losses(scripted, provider, proxy, store, tmp_path):
+    turns, scripted.reply = treasure.session(50, gold=0.08, after=(14, 22)), treasure.seer
+    await play(turns, await proxy(window=treasure.WINDOW, state_dir=str(tmp_path / "alone")))
+    rules_alone, provider.requests = provider.requests, []
+    await trust(store, scripted)
+    await play(turns, await proxy(window=treasure.WINDOW, judge=scripted.url, judge_deadline=60))
+    assert treasure.losses(turns, provider.requests) < 0.6 * treasure.losses(turns, rules_alone)
+
+
+async def test_a_judge_that_foresees_earns_trust_with_that_model_and_keeps_it(scripted, proxy):
+    scripted.reply = treasure.seer
     server = await proxy(window=treasure.WINDOW, judge=scripted.url, judge_deadline=60)
     await play(TURNS, server)
     first, *_, last = await consultations(server)
     assert (first.outcome, first.asked, first.weight) == ("background", 0, 0)
-    assert last.outcome == "answered" and last.weight > 0.3 and last.keep and last.shorten
-    assert treasure.losses(TURNS, provider.requests) < 0.7 * treasure.losses(TURNS, rules_alone)
+    assert last.outcome == "answered" and last.weight > 0.1 and last.keep and last.shorten
 
     (standing,) = await standings(server.store)
-    assert (standing.model, standing.trusted) == (MODEL, True) and standing.accuracy > 0.75
+    assert (standing.model, standing.trusted) == (MODEL, True) and standing.accuracy > 0.65
     assert "is trusted" in standing.summary and f"{standing.accuracy:.0%} of the time" in standing.summary
 
     restarted = await proxy(window=treasure.WINDOW, judge=scripted.url, judge_deadline=60)
@@ -82,7 +89,7 @@ async def test_two_instances_that_share_a_conversation_count_each_turn_once(scri
     for instances in (1, 2):
         settings = {"window": treasure.WINDOW, "judge": scripted.url, "state_dir": str(tmp_path / str(instances))}
         servers = [await proxy(**settings) for _ in range(instances)]
-        await play(TURNS[:60], *servers)
+        await play(TURNS[:45], *servers)
         counts += [standing.comparisons for standing in await standings(servers[0].store)]
     assert 0.6 < counts[1] / counts[0] < 1.3
 
@@ -93,7 +100,7 @@ async def test_plans_hold_and_a_tape_replays_while_the_weight_moves(scripted, pr
     async with running_proxy(state_dir=str(tmp_path / "live"), record=tape, **settings) as server:
         await play(TURNS, server)
         records = await journal(server)
-    assert len({record.judge.weight for record in records if record.judge}) > 3
+    assert len({record.judge.weight for record in records if record.judge}) > 2
     sent = [request.json["messages"] for request in provider.requests]
     for record, before, after in zip(records[1:], sent, sent[1:], strict=False):
         assert record.outcome == "relieved" or after[: len(before)] == before

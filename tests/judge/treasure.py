@@ -8,16 +8,16 @@ WORDS = "harbour tide anchor rudder keel mast sheet halyard bilge tiller cleat b
 WINDOW = 12_000
 
 
-def session(turns, seed=0, extra=""):
+def session(turns, seed=0, extra="", gold=0.2, after=(5, 16)):
     """Each turn reads a few files, and quotes a line from each golden one of some turns ago."""
     dice, due, script = random.Random(seed), {}, []
     for turn in range(turns):
         calls = [Call("Bash", {"command": "\n".join(due[turn])}, "ok")] if turn in due else []
         for _ in range(4):
-            metal = "gold" if dice.random() < 0.2 else "lead"
+            metal = "gold" if dice.random() < gold else "lead"
             lines = [f"{metal} {' '.join(dice.choices(WORDS, k=7))}" for _ in range(dice.randint(7, 12))]
             if metal == "gold":
-                due.setdefault(turn + dice.randint(5, 16), []).append(dice.choice(lines))
+                due.setdefault(turn + dice.randint(*after), []).append(dice.choice(lines))
             text = "\n".join([*lines[:2], *filter(None, [extra]), *lines[2:]])
             calls.append(Call("Read", {"file_path": f"notes/{turn}-{len(calls)}.txt"}, text))
         script.append(Turn("", tuple(calls), "" if turn else f"Work through notes {seed}."))

@@ -17,7 +17,8 @@ from reefline_rules.ranking.runs import RunKey
 # Shares of the gap between the target and the trigger, which is how much a history grows from one relief to the next.
 _ASK_WITHIN = 0.5  # of the trigger
 _ASK_EVERY = 0.15
-_STILL_AHEAD = 0.5  # at a relief, of the stretch that a verdict is about; with less it is stale
+_REACH = 1.5  # how far past the next relief a question looks; the relief after that may come late
+_STILL_AHEAD = 0.75  # a verdict that looks less far past a relief is stale
 _LEAST_GAP = 4000  # tokens
 _MOST_LEAN = 2.0  # times the log of the judge's odds of being right
 
@@ -100,14 +101,14 @@ class Notebook:
         return {key: verdict for key, verdict in self.verdicts.items() if verdict.until >= least}
 
     def open(self, questions: Sequence[Question], room: int, gap: int) -> list[Verdict]:
-        """A verdict for each question. It is about the stretch from now to the relief after the next one."""
+        """A verdict for each question. It is about the stretch from now until past the relief after the next one."""
         self._asked_at, opened = self.size, []
         for question in questions:
             verdict = self.verdicts.get(question.key)
             if not (verdict and verdict.is_wanted):  # an answer that is on its way is not thrown away
                 verdict = self.verdicts[question.key] = Verdict(question.key)
             verdict.marks, verdict.chance, verdict.depth = array("I", question.marks), question.chance, self._length
-            verdict.until = self.size + room + max(gap, _LEAST_GAP)
+            verdict.until = self.size + room + round(max(gap, _LEAST_GAP) * _REACH)
             opened.append(verdict)
         return opened
 
