@@ -119,7 +119,9 @@ def cline_document(turns, gap_s=5):
             messages.append({"role": "user", "content": [_text(turn.user)], **when})
             messages.append({"role": "assistant", "content": [_text("Retrying")], "metadata": {"displayOnly": True}})
         uses = [{"type": "tool_use", "id": id, "name": c.tool, "input": c.arguments} for id, c in calls.items()]
-        messages.append({"role": "assistant", "content": [_text(turn.prose), *uses], "modelInfo": {"id": MODEL}, **when})
+        messages.append(
+            {"role": "assistant", "content": [_text(turn.prose), *uses], "modelInfo": {"id": MODEL}, **when}
+        )
         for id, call in calls.items():
             result = {"type": "tool_result", "tool_use_id": id, "content": [{"result": call.result, "success": True}]}
             messages.append({"role": "user", "content": [result], **when})

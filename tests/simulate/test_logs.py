@@ -96,7 +96,9 @@ def test_pi_branches_compacts_edits_and_drops_an_aborted_reply(read):
     assert [holds(compacted, text) for text in ("So far.", "You are pi.", later_result, first_result)] == [1, 1, 1, 0]
     branched = next_request({"type": "label", "id": "label", "parentId": replies[1]["parentId"]})
     assert [holds(branched, text) for text in (first_result, later_result)] == [1, 0]
-    edited = next_request({"type": "context_edit", "targetId": replies[1]["parentId"], "replacement": {"content": "Gone"}})
+    edited = next_request(
+        {"type": "context_edit", "targetId": replies[1]["parentId"], "replacement": {"content": "Gone"}}
+    )
     assert [holds(edited, text) for text in (first_result, "Gone", later_result)] == [0, 1, 1]
     aborted = {"role": "assistant", "content": "Half a th", "stopReason": "aborted"}
     assert not holds(next_request({"type": "message", "message": aborted}), "Half a th")

@@ -46,6 +46,15 @@ async def test_a_saved_body_stands_for_its_whole_conversation(simulate, dialect)
     assert result["reefline"]["requests"] == 50 and result["reefline"]["reliefs"] > 0
 
 
+@pytest.mark.parametrize("dialect", [*DIALECTS, "converse", "ollama"])
+def test_a_saved_body_shows_its_dialect(tmp_path, dialect):
+    turns = [
+        Turn("Looking.", (Call("Run", {"tool_name": "a", "num_ctx": 1} if dialect == "anthropic" else {}, "Ok"),), "Go")
+    ]
+    (path := tmp_path / "body.json").write_bytes(Agent(dialect, [*turns, Turn()]).body(1))
+    assert [step.dialect.name for source in files.read([path]) for step in source.steps] == [dialect] * 2
+
+
 async def test_a_tape_is_simulated_in_its_own_window(provider, simulate, tmp_path):
     settings = {"upstream": provider.url, "state_dir": str(tmp_path / "state"), "window": 12_000}
     async with running_proxy(record=str(tape := tmp_path / "job.tape"), **settings) as server:

@@ -47,8 +47,8 @@ class _Found(NamedTuple):
 
 def configure(parser: argparse.ArgumentParser) -> None:
     about = (
-        "Logs of Claude Code, Codex, Gemini CLI, Qwen Code, pi, Cline or mini-swe-agent, saved request bodies or tapes; "
-        "or folders of logs and tapes"
+        "Logs of Claude Code, Codex, Gemini CLI, Qwen Code, pi, Cline or mini-swe-agent, saved request bodies or "
+        "tapes; or folders of logs and tapes"
     )
     parser.add_argument("files", nargs="+", type=Path, metavar="FILE", help=about)
     parser.add_argument("--model", help="Take this model's window and prices, in place of those that the files name")
@@ -64,7 +64,13 @@ def run(arguments: argparse.Namespace, settings: Settings) -> int:
     if not results:
         raise ReeflineError("\n".join(f"cannot simulate {why}" for why in left_out))
     if arguments.json:
-        found = {"files": results, "total": total(results), "left_out": left_out, "tokenizer": unit, "judge_records": records}
+        found = {
+            "files": results,
+            "total": total(results),
+            "left_out": left_out,
+            "tokenizer": unit,
+            "judge_records": records,
+        }
         print(json.dumps(msgspec.to_builtins(found), indent=2))
         return 0
     shown = [*results, total(results)] if results[1:] else results
@@ -94,7 +100,9 @@ async def _simulate(paths: list[Path], model: str | None, settings: Settings) ->
         bar = stack.enter_context(Progress(*columns, console=console, transient=True, disable=not console.is_terminal))
         task = bar.add_task("Loading", total=None)
         store = await stack.enter_async_context(opened(settings))  # only for a hosted judge's daily cap
-        judge = Judge(settings, store, quiet=True, rehearsal=True, progress=lambda words: bar.update(task, description=words))
+        judge = Judge(
+            settings, store, quiet=True, rehearsal=True, progress=lambda words: bar.update(task, description=words)
+        )
         stack.push_async_callback(judge.close)
         status, tokenizer = await judge.wait_until_ready(), await tokenizers.wait_until_ready()
         if status.state == "failed" and settings.judge != "auto":
@@ -126,7 +134,9 @@ def _describe(result: "Result") -> str:
         for model, size in result.windows.items()
     ]
     title = f"{result.name} ({'; '.join([result.kind, *models])})" if result.kind else result.name
-    return "\n".join([title, table(rows, right=(1, 2, 3, 4), indent="  "), *(f"  Note: {note}" for note in result.notes)])
+    return "\n".join(
+        [title, table(rows, right=(1, 2, 3, 4), indent="  "), *(f"  Note: {note}" for note in result.notes)]
+    )
 
 
 def _advice(result: "Result") -> Iterator[str]:

@@ -1,6 +1,7 @@
 """A provider reduced to its arithmetic: it counts a request, and bills it through a prompt cache."""
 
 from collections.abc import Callable, Iterable, Sequence
+from itertools import chain
 from statistics import StatisticsError, linear_regression
 from typing import NamedTuple
 from urllib.parse import quote
@@ -47,7 +48,11 @@ WIRES = {
     "gemini": Wire(
         "/v1beta/models/{model}:generateContent",
         lambda total, cached, output: {
-            "usageMetadata": {"promptTokenCount": total, "cachedContentTokenCount": cached, "candidatesTokenCount": output}
+            "usageMetadata": {
+                "promptTokenCount": total,
+                "cachedContentTokenCount": cached,
+                "candidatesTokenCount": output,
+            }
         },
     ),
     "converse": Wire(
@@ -56,7 +61,9 @@ WIRES = {
             "usage": {"inputTokens": total - cached, "cacheReadInputTokens": cached, "outputTokens": output}
         },
     ),
-    "ollama": Wire("/api/chat", lambda total, _, output: {"done": True, "prompt_eval_count": total, "eval_count": output}),
+    "ollama": Wire(
+        "/api/chat", lambda total, _, output: {"done": True, "prompt_eval_count": total, "eval_count": output}
+    ),
 }
 
 
@@ -97,7 +104,7 @@ class Cache:
         """
         root, keys = turn.head.key, iter(keys)
         whole = next(keys)
-        longest = whole if (root, whole) in self._held else next((key for key in keys if (root, key) in self._held), b"")
+        longest = next((key for key in chain([whole], keys) if (root, key) in self._held), b"")
         cached = None
         for key in ((root, longest), (root, b"")):
             used, tokens = self._held.get(key, (None, 0))

@@ -17,10 +17,14 @@ from reefline_rules.conversation import Role
 
 # Several dialects keep their history in `messages`. The first sign that a body shows decides.
 _SIGNS = (
-    (re.compile(rb'"(?:toolUse|toolResult|toolConfig|inferenceConfig)":{|"content":\[{"text":"(?:[^"\\]|\\.)*+"}'), "converse"),
-    (re.compile(rb'"(?:num_ctx|num_predict|keep_alive|tool_name)":|"function":{[^{}]*"arguments":{'), "ollama"),
+    (re.compile(rb'"type":"tool_(?:use|result)"'), "anthropic"),
+    (
+        re.compile(rb'"(?:toolUse|toolResult|toolConfig|inferenceConfig)":{|"content":\[{"text":"(?:[^"\\]|\\.)*+"}'),
+        "converse",
+    ),
+    (re.compile(rb'"num_(?:ctx|predict)":-?\d|"function":{[^{}]*"arguments":{'), "ollama"),
     (re.compile(rb'"(?:tool_calls|tool_call_id|max_completion_tokens)":|"type":"(?:function|image_url)"'), "chat"),
-    (re.compile(rb'"type":"(?:tool_use|tool_result|thinking|image)"|"(?:system|input_schema)":'), "anthropic"),
+    (re.compile(rb'"type":"(?:thinking|image)"|"(?:system|input_schema)":'), "anthropic"),
     (re.compile(rb'"role":"(?:system|developer)"'), "chat"),
     (re.compile(rb'"model":"claude'), "anthropic"),
     (re.compile(rb""), "chat"),
@@ -136,5 +140,5 @@ def _bare(raw: bytes) -> bytes:
 def _dialect_of(body: Mapping[str, object]) -> Dialect:
     if isinstance(body.get("messages"), list):
         data = dumps(body)
-        return DIALECTS[next(name for sign, name in _SIGNS if name in DIALECTS and sign.search(data))]
+        return DIALECTS[next(name for sign, name in _SIGNS if sign.search(data))]
     return next(dialect for dialect in DIALECTS.values() if isinstance(body.get(dialect.history_field), list))

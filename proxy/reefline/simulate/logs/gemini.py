@@ -85,7 +85,9 @@ class GeminiLog(Log):
             elif message.get("type") == "gemini":
                 place, calls = place.then(results.values()), message.get("toolCalls") or ()
                 if not any("functionCall" in part for part in parts):
-                    parts += [{"functionCall": {key: call.get(key) for key in ("id", "name", "args")}} for call in calls]
+                    parts += [
+                        {"functionCall": {key: call.get(key) for key in ("id", "name", "args")}} for call in calls
+                    ]
                 if id not in self._steps and not _is_made_up(message):
                     self._steps[id] = self._step(place, parts, message)
                 place = self._messages.reply(place, parts)

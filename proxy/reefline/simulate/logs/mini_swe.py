@@ -1,7 +1,7 @@
 """mini-swe-agent's logs: *.traj.json, each one JSON document.
 
 Its messages are those of Chat Completions, with the provider's reply under `extra`. With the Responses API they are
-items, among whole responses. A reply that the agent could not parse is dropped, and kept only in the complaint's `extra`.
+items, among whole responses. A reply that the agent could not parse is kept only in its complaint's `extra`.
 """
 
 from reefline.simulate.logs.base import Log
