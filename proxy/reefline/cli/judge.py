@@ -104,9 +104,11 @@ def _export(logs: list[Path], folder: Path, settings: Settings) -> "Exported":
     from reefline_rules.policy import limits
 
     window = settings.window or EXPORT_WINDOW
-    _, trigger, target, *_ = limits(window, "cost", settings.trigger, settings.target)
+    sizes = limits(window, "cost", settings.trigger, settings.target)
     options = Options(pins=settings.pins, output_patterns=settings.output_patterns)
-    exporter = Exporter(trigger or window, Budget(target, window), options, settings.redact)
+    exporter = Exporter(
+        sizes.trigger or window, Budget(sizes.target, window, room=sizes.room or None), options, settings.redact
+    )
     for source in files.read(files.find(logs)):
         for note in source.notes or ["it holds no request to a model"] * (not source.steps):
             _note(f"{source.name}: {note}")

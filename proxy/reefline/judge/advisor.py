@@ -8,7 +8,7 @@ from cachetools import LRUCache
 
 from reefline.formats.record import Consultation
 from reefline.judge.asker import Asked, Asker
-from reefline.judge.notebook import Notebook, leans, written_in
+from reefline.judge.notebook import Notebook, gap_between_reliefs, leans, written_in
 from reefline.judge.record import Records, Score
 from reefline.judge.situation import Situation
 from reefline.store.base import Store
@@ -104,4 +104,4 @@ class Advisor:
 
 
 def _gap(situation: Situation) -> int:
-    return situation.trigger - situation.budget.target
+    return gap_between_reliefs(situation.trigger, situation.budget)

@@ -17,7 +17,7 @@ from msgspec import Struct
 
 from reefline._util.redact import MASK
 from reefline.errors import ReeflineError
-from reefline.judge.notebook import Notebook, Verdict
+from reefline.judge.notebook import Notebook, Verdict, gap_between_reliefs
 from reefline.judge.question import KEEP, NAME, QUESTION, SHORTEN, Evidence
 from reefline.judge.systemone.profiles import LAYA
 from reefline_rules import judging
@@ -67,7 +67,7 @@ class Exporter:
     def take(self, conversation: str, history: Sequence[Message], answer: Sequence[Message]) -> None:
         """One request and the model's answer to it. Give a conversation's requests in order."""
         followed = self._open.setdefault(conversation, _Conversation())
-        notebook, gap = followed.notebook, self._trigger - self._budget.target
+        notebook, gap = followed.notebook, gap_between_reliefs(self._trigger, self._budget)
         _label(notebook, history)
         room = max(0, self._trigger - notebook.size)
         if notebook.is_time_to_ask(room, gap):

@@ -12,9 +12,10 @@ from reefline.judge.record import Score
 from reefline_rules import judging
 from reefline_rules.conversation import Kind, Message, Role
 from reefline_rules.judging import Question
+from reefline_rules.plan import Budget
 from reefline_rules.ranking.runs import RunKey
 
-# Shares of the gap between the target and the trigger, which is how much a history grows from one relief to the next.
+# Shares of the gap, which is how much a history grows from one relief to the next.
 _ASK_WITHIN = 0.5  # of the trigger
 _ASK_EVERY = 0.15
 _REACH = 1.5  # how far past the next relief a question looks; the relief after that may come late
@@ -115,6 +116,11 @@ class Notebook:
     def _close(self, verdict: Verdict, used: bool) -> None:
         verdict.used = used
         del self.verdicts[verdict.key]
+
+
+def gap_between_reliefs(trigger: int, budget: Budget) -> int:
+    """Roughly. With a `room`, a relief ends at what must stay plus that room, which may be well below the target."""
+    return trigger - min(budget.target, 2 * (budget.room or budget.target))
 
 
 def written_in(messages: Sequence[Message], numbers: Sequence[int]) -> dict[int, set[int]]:
