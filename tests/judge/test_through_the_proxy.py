@@ -45,11 +45,12 @@ async def consultations(server):
 
 
 async def test_a_trusted_judge_that_foresees_saves_losses(scripted, provider, proxy, store, tmp_path):
-    turns, scripted.reply = treasure.session(50, gold=0.08, after=(14, 22)), treasure.seer
-    await play(turns, await proxy(window=treasure.WINDOW, state_dir=str(tmp_path / "alone")))
+    turns, scripted.reply = treasure.session(60, gold=0.1, after=(20, 30)), treasure.seer
+    sizes = {"window": 20_000, "trigger": 14_000, "target": 8000}
+    await play(turns, await proxy(state_dir=str(tmp_path / "alone"), **sizes))
     rules_alone, provider.requests = provider.requests, []
     await trust(store, scripted)
-    await play(turns, await proxy(window=treasure.WINDOW, judge=scripted.url, judge_deadline=60))
+    await play(turns, await proxy(judge=scripted.url, judge_deadline=60, **sizes))
     assert treasure.losses(turns, provider.requests) < 0.6 * treasure.losses(turns, rules_alone)
 
 
