@@ -18,7 +18,7 @@ from reefline_rules.render import originals
 class Planner:
     """Holds nothing but caches, so equal questions get equal answers. Several threads may share one."""
 
-    def __init__(self, cache_bytes: int = 96_000_000) -> None:
+    def __init__(self, cache_bytes: int = 48_000_000) -> None:
         self._cache = BlockCache(cache_bytes)
         self._last = Transcript((), self._cache)
 

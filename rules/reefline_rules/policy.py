@@ -33,7 +33,7 @@ class Shares(NamedTuple):
     """The power by which that share falls in a window larger than `FULL_ROOM_UP_TO`."""
 
 
-DEFAULTS: dict[Preference, Shares] = {"cost": Shares(0.9, 0.6, 0.16, 0.1), "context": Shares(0.9, 0.9, 0.45, 0.0)}
+DEFAULTS: dict[Preference, Shares] = {"cost": Shares(0.9, 0.6, 0.18, 0.1), "context": Shares(0.9, 0.9, 0.47, 0.0)}
 FULL_ROOM_UP_TO = 54_000
 TARGET = 0.7
 """Of the trigger: the most that a relief leaves, if the pins allow."""

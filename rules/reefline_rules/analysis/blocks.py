@@ -13,7 +13,6 @@ from reefline_rules.analysis import passages, pieces
 from reefline_rules.analysis.clients import notices
 from reefline_rules.analysis.clients.actions import Action, find_action
 from reefline_rules.analysis.clients.outcomes import EDGE, Ending, read_ending
-from reefline_rules.analysis.names import names_in
 from reefline_rules.analysis.passages import SplitText
 from reefline_rules.analysis.pieces import Context, Holds, Part
 from reefline_rules.analysis.sizes import byte_size, slices, utf8
@@ -21,7 +20,7 @@ from reefline_rules.analysis.tools import Call, file_name, files_named, read_cal
 from reefline_rules.conversation import Block, Kind, Message
 
 _VOLATILE = re.compile(r'^(?:Chunk ID|Wall time)\b.*\n|"(?:chunk_id|wall_time_seconds)": ?[\w".]+,', re.MULTILINE)
-_PROSE_READ = 20_000
+_PROSE_READ, _SPLIT_OVERHEAD = 20_000, 400
 _NO_ENDING, _NO_CONTEXT = Ending(), Context()
 
 WORK = (Kind.RESULT, Kind.CALL, Kind.PROSE)  # the blocks whose lines can be quoted
@@ -45,8 +44,6 @@ class BlockInfo:
     """The files that a call or a text names, without their folders."""
     human_text: str = ""
     """The start of what a person wrote here."""
-    names: frozenset[str] = frozenset()
-    """The names in what a person wrote."""
     notice_kind: str = ""
     output: bytes = b""
     """A digest of a result, less the timings that differ from run to run."""
@@ -127,24 +124,26 @@ class BlockCache:
 
     def read_ahead(self, messages: Sequence[Message]) -> None:
         """Read back from the newest message. None is read ahead twice, or conversations would evict each other's."""
-        room = self._splits.bound // 4
+        room, work = self._splits.bound // 8, list[Piece]()
         for message in reversed(messages):
             if message in self._read_ahead or room < 0:
-                return
+                break
             self._read_ahead.add(message)
             if any(block.kind in WORK for block in message.blocks):
-                work = [piece for piece in self.pieces(message) if piece.block.kind in WORK]
-                room -= sum(self.split(piece.block, piece.info).weight for piece in work)
+                found = [piece for piece in self.pieces(message) if piece.block.kind in WORK]
+                room -= sum(piece.info.end + _SPLIT_OVERHEAD for piece in found)
+                work += found
+        self.split([(piece.block, piece.info) for piece in work])
 
-    def known(self, info: BlockInfo) -> SplitText | None:
-        return self._splits.get(info)
-
-    def split(self, block: Block, info: BlockInfo) -> SplitText:
-        if split := self.known(info):
-            return split
-        split = passages.read(block, info.end)
-        self._splits.put(info, split)
-        return split
+    def split(self, blocks: Sequence[tuple[Block, BlockInfo]]) -> list[SplitText]:
+        """Those that are not cached are read together, which is much quicker than one by one."""
+        found = {info.digest: split for _, info in blocks if (split := self._splits.get(info))}
+        if new := {info.digest: (block, info) for block, info in blocks if info.digest not in found}:
+            splits = passages.read_many([(block, info.end) for block, info in new.values()])
+            for (_, info), split in zip(new.values(), splits, strict=True):
+                self._splits.put(info, split)
+                found[info.digest] = split
+        return [found[info.digest] for _, info in blocks]
 
     def _about(self, message: Message) -> _MessageInfo:
         return self._messages.get(message) or self._messages.setdefault(message, _MessageInfo())
@@ -185,8 +184,8 @@ def _describe(block: Block, part: Part, basics: tuple[bytes, int, _CacheSlot, in
     ending = read_ending(text, part.header, block.error) if part.holds in (Holds.OUTPUT, Holds.WORDS) else _NO_ENDING
     if block.kind in (Kind.USER, Kind.SYSTEM) or part.holds is Holds.WORDS:
         words = text if part.holds else notices.human_words(block)
-        names, notice = frozenset(names_in(words[:_PROSE_READ])), "" if part.holds else notices.passing_kind(block)
-        return BlockInfo(*basics, None, _files_in(words), words[:200], names, notice, ending=ending)
+        notice = "" if part.holds else notices.passing_kind(block)
+        return BlockInfo(*basics, None, _files_in(words), words[:200], notice, ending=ending)
     if block.kind is not Kind.RESULT:
         return BlockInfo(*basics)
     steady = _VOLATILE.sub("", text[part.header : 2 * EDGE])

@@ -3,6 +3,7 @@
 import re
 import string
 from enum import IntEnum
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -62,7 +63,7 @@ _CRUMB = re.compile(
     r"|\d{4}-\d\d-\d\dT\d*|\d\d[Z.-][\d.Z-]*\d{6}[\dZ-]*"  # part of a timestamp
     r"|[\da-f]{6}|[\w.-]*\.[a-z]{1,4}-\d+(?:-.*)?|\d+-[a-zA-Z].*"  # a short hash, or a search's line number stuck on
     r"|(?:[a-z\d-]+\.){1,2}(?:com|org|net|edu|gov)"  # a site
-    r"|(?=.*\d)(?=.*[a-z])(?=.*[A-Z])[A-Za-z\d/]{48,}"  # encoded data
+    r"|(?=.{48})(?=.*\d)(?=.*[a-z])(?=.*[A-Z])[A-Za-z\d/]+"  # encoded data
     r"|chunk_id|wall_time_seconds|exit_code|duration_seconds|original_token_count|session_id|output_(?:head|tail)"
 )
 _ALTERNATIVES = re.compile(r"[A-Za-z-]+(?:/[A-Za-z-]+){1,4}")  # such as and/or, unless it starts as a path does
@@ -132,7 +133,8 @@ def spelled(text: str, start: int, end: int, part: int) -> str:
     name, before = text[start:end], text[start - 1 : start]
     if before in "/.@" and part == Part.WHOLE and (root := _ROOT.search(text, max(0, start - 4), start)):
         return root[0] + name if root[0] != "." or _HIDDEN_FILE.match(name) else name
-    if _CRUMB.fullmatch(name) or (before in "\"' =:" and _PASSING_ID.search(text, max(0, start - 18), start)):
+    lead = text[max(0, start - 18) : start]
+    if _is_crumb(name) or ("id" in lead[-8:].lower() and _PASSING_ID.search(lead)):
         return ""
     if before == "." and name[0].isdigit():
         return ""
@@ -141,9 +143,11 @@ def spelled(text: str, start: int, end: int, part: int) -> str:
     return name
 
 
+@lru_cache(maxsize=1 << 12)
+def _is_crumb(name: str) -> bool:
+    return bool(_CRUMB.fullmatch(name))
+
+
 def words_in(text: str) -> list[str]:
     """The names in a short text, as they stand."""
     return [word for word in _WORD.findall(text) if _NOT_PLAIN_LANGUAGE.search(word)]
-
-
-names_in = words_in

@@ -58,6 +58,8 @@ def utf8(text: str) -> bytes:
 
 
 def slices(text: str) -> list[str]:
+    if len(text) <= _SLICE:
+        return [text]
     return [text[start : start + _SLICE] for start in range(0, len(text), _SLICE)]
 
 

@@ -82,15 +82,14 @@ class Transcript:
         return OutputSigns(self.signs.patterns, frozenset(headers.learn(replies, of_acting)), is_template)
 
     def read(self, entry: PlacedBlock) -> SplitText:
-        if entry.split is None:
-            entry.split = self._cache.split(entry.block, entry.info)
-        return entry.split
+        return entry.split or self.read_all([entry])[0]
 
     def read_all(self, entries: Iterable[PlacedBlock]) -> list[SplitText]:
         entries = list(entries)
-        for entry in entries:  # first, or new readings would push these out of the cache
-            entry.split = entry.split or self._cache.known(entry.info)
-        return [self.read(entry) for entry in entries]
+        unread = [entry for entry in entries if entry.split is None]
+        for entry, split in zip(unread, self._cache.split([(e.block, e.info) for e in unread]), strict=True):
+            entry.split = split
+        return [entry.split for entry in entries if entry.split]
 
     def text(self, entry: PlacedBlock) -> str:
         """The text that the entry's passages lie in."""
@@ -109,8 +108,10 @@ class Transcript:
     def _unit(self) -> float:
         """Taken from prose where there is any, since markers are prose."""
         for kinds in ((Kind.USER, Kind.PROSE, Kind.SYSTEM), (Kind.RESULT, Kind.CALL)):
-            blocks = (e.block for e in self.entries if e.block.kind in kinds and 120 < len(e.block.text) < 50_000)
-            if ratios := [(block.tokens - FRAMING) / estimate(block.text) for block in islice(blocks, 15)]:
+            sized = (e for e in self.entries if e.block.kind in kinds and 120 < len(e.block.text) < 50_000)
+            sample = list(islice(sized, 15))
+            splits = zip(sample, self.read_all(sample), strict=True)
+            if ratios := [(entry.block.tokens - FRAMING) / split.tokens for entry, split in splits]:
                 return max(median(ratios), 0.01)
         return 1.0
 

@@ -7,7 +7,7 @@ from reefline_rules.analysis.transcript import PlacedBlock, Transcript
 from reefline_rules.conversation import Address, Kind
 from reefline_rules.ladder import arrival, last_resort, limits
 from reefline_rules.ladder.facts import Fact, find_facts
-from reefline_rules.ladder.filling import HORIZON, fill
+from reefline_rules.ladder.filling import HORIZON, fill, work_since
 from reefline_rules.ladder.folding import Folding
 from reefline_rules.ladder.layout import Layout
 from reefline_rules.ladder.pins import NEWEST_MESSAGES
@@ -22,6 +22,7 @@ EXCERPTS_SUFFICE, UNFOLDED = 0.45, 0.05
 # When the pins alone reach the target, older text still gets this share of it, if the limit allows.
 LEAST_ROOM = 0.25
 _ROOM_PER_ANSWER = 50  # tokens that are also left for each turn that a person answered, or a chat would keep no gists
+_FARTHEST = 400_000  # tokens beyond what could be kept, past which no line is worth reading
 _LEAST_INDEX = 150  # tokens, besides the index's opening
 _SHORT_RUN, _LEAST_FOLD = 3, 90  # steps between pinned ones, and the tokens that an index in their place would take
 _REFILLS = 12  # each with half the room, while a text is over the limit on one string
@@ -32,7 +33,8 @@ class Ladder:
     def __init__(self, transcript: Transcript, budget: Budget, options: Options, previous: Plan | None) -> None:
         self.transcript, self.budget, self.options, self._previous = transcript, budget, options, previous or Plan()
         self.layout = Layout(transcript, options, budget.limit)
-        self.horizon = transcript.horizon(HORIZON * min(budget.target, 2 * (budget.room or budget.target)))
+        size = min(budget.target, 2 * (budget.room or budget.target))
+        self.horizon = transcript.horizon(min(HORIZON * size, size + _FARTHEST))
         self.ranking: Ranking | None = None
         self._facts: dict[PlacedBlock, Fact] = {}
         self._warnings: list[str] = []
@@ -55,6 +57,7 @@ class Ladder:
             stubs = {entry: layout.stub(entry) for entry in layout.marked}
             return self._relief(excerpts.cuts(transcript, stubs, self.options), [], None)
         self._stops["facts"] = "no other result is superseded, resolved or repeated"
+        transcript.read_all(entry for entry in work_since(transcript, self.horizon) if entry not in layout.marked)
 
         least_index = round(transcript.cost(markers.index_opens(self.options))) + _LEAST_INDEX
         floor = layout.floor() if budget.keep_pins else self._offload_old_media(layout.floor())

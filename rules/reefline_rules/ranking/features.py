@@ -12,7 +12,6 @@ Columns = dict[str, Table]
 
 _NEVER = 9999  # as an age or a distance
 _NEAR, _AROUND, _NEAR_NAME = 3, 15, 6  # rows to each side
-_STEMS = 1 << 16
 
 
 def _fading(age: Table, half_life: int) -> Floats:
@@ -53,12 +52,16 @@ class Evidence:
 
         # How much each row's words have in common with what was lately said, written and asked for.
         stems, counts = pool.stems.astype(np.intp), np.diff(self._stems[pool.firsts])
-        rarity = (1 / np.sqrt(np.bincount(stems) + 20))[stems]
+        # Only the stems that occur are numbered, which keeps the tables small.
+        frequency = np.bincount(stems)
+        present = np.flatnonzero(frequency > 0)
+        rarity, frequency[present] = 1 / np.sqrt(frequency[present] + 20), np.arange(len(present))
+        stems = frequency.take(stems)
         lately, is_person = _fading(pool.age, 3) ** 2, pool.voice == Voice.PERSON
         is_request = is_person & (pool.age == pool.age[is_person].min(initial=_NEVER))
 
         def overlap(weights: Table) -> Floats:
-            sums = running(np.sqrt(np.bincount(stems, weights.repeat(counts))[stems]) * rarity)[self._stems]
+            sums = running((np.sqrt(np.bincount(stems, weights.repeat(counts))) * rarity).take(stems))[self._stems]
             return sums * float(len(stems) / (sums[-1] + 1e-9))
 
         self._said, self._written = overlap(lately * (is_talk & is_own)), overlap(lately * is_own)

@@ -11,8 +11,6 @@ from reefline_rules.ranking import trees
 from reefline_rules.ranking.candidates import Candidates
 from reefline_rules.ranking.features import Evidence
 from reefline_rules.ranking.pool import Pool, Voice, totals
-from reefline_rules.ranking.sources import Source as Source
-from reefline_rules.ranking.sources import Stretch as Stretch
 
 RUN = 24  # rows that a judge is asked about together
 RunKey = tuple[bytes, int]

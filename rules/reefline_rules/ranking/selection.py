@@ -79,7 +79,7 @@ class Selection:
         rows = pool.mention_row[mentions]
         worths += NAME_BONUS * np.bincount(rows, np.minimum(scores.names, first.price * self._name_costs), count)
         self._value(worths)
-        self._spellings = self._spell(first.price * 0.6)
+        self._spellings = self._spell(first.price * 0.7)
         self._name_order = np.array([index for index, name in self._spellings.items() if name], np.intp)
         fitting, over = self._search(first.price, 0.02, 12)
         fitting = fitting or _Choice(first.price, self._paid, self._name_order[:0], 0)
@@ -188,7 +188,7 @@ class Selection:
         """The names that may be worth listing, best first. A crumb is spelled as nothing."""
         pool, order = self._pool, self._name_order
         order = order[self._name_density[order] > price]
-        order = order[: np.cumsum(self._name_costs[order]).searchsorted(self._room)]
+        order = order[: np.cumsum(self._name_costs[order]).searchsorted(self._room * NAME_SHARE * 2)]
         mentions, blocks = pool.mentions[self._candidates.names[order]], self._name_blocks[order]
         rows = pool.mention_row[self._candidates.names[order]]
         starts = pool.offsets[rows] - pool.offsets[pool.firsts[blocks]] + mentions["offset"]

@@ -128,7 +128,7 @@ def _stretches(source: Source, text: str) -> list[Stretch]:
     found: list[Stretch] = []
     for stretch in source.stretches():
         is_blank = not stretch.kept and stretch.end - stretch.start < 9 and text[stretch.start : stretch.end].isspace()
-        for each in _without_imitations(stretch._replace(kept=True), text) if stretch.kept or is_blank else (stretch,):
+        for each in _without_imitations(Stretch(True, *stretch[1:]), text) if stretch.kept or is_blank else (stretch,):
             if found and (last := found[-1]).kept == each.kept:
                 more = last.tokens + each.tokens, last.names + each.names
                 found[-1] = Stretch(each.kept, last.start, each.end, last.first_line, each.last_line, *more)

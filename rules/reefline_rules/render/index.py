@@ -17,7 +17,8 @@ from reefline_rules.render.writing import Writing
 
 _ENTRY_TOKENS = 90
 _VERBS = {Act.WRITE: "you wrote", Act.EDIT: "your edit of"}
-_FENCES, _GAP = "```\n```\n", markers.short_gap() + "\n"
+_GAP = markers.short_gap() + "\n"
+_TITLE = "Step 10, output of Read (file changed since):\n```\n```\n"  # a typical one, less its subject
 
 
 class Index:
@@ -64,7 +65,7 @@ class Index:
     def source(self, entry: PlacedBlock) -> Source:
         """A folded block, ready to compete for room."""
         transcript = self._transcript
-        opening = transcript.cost(self._title(entry) + _FENCES)
+        opening = transcript.cost(_TITLE) + transcript.cost(entry.call.subject)
         return Source(entry, transcript.read(entry), transcript.unit(entry), opening, gap=transcript.cost(_GAP))
 
     def changed(self, steps: list[Step]) -> str:

@@ -60,7 +60,7 @@ class Writing:
         return self.quote(entry, start, text, entry.block.tokens * len(text) / max(len(whole), 1))
 
     def add(self, other: "Writing") -> "Writing":
-        self.runs += [run._replace(at=run.at + self._length) for run in other.runs]
+        self.runs += [Run(entry, start, length, at + self._length) for entry, start, length, at in other.runs]
         self._parts += other._parts
         self._own += other._own
         self._length += other._length
