@@ -3,7 +3,7 @@
 python -m bench.fit FOLDER... [--hold-out FOLDER]
 
 It needs the `fit` extra. With `--hold-out`, the repositories are dealt into groups instead, and one model is written
-there for each group, fitted without it. `python -m bench.fit_score` then plays each transcript with such a model.
+there for each group, fitted without it. Put one in the place of `model.json` to score that group's transcripts.
 """
 
 import argparse

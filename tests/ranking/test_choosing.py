@@ -11,6 +11,7 @@ from tests.rules.histories import Talk, numbered, prose
 
 CRUMBS = [
     *("and/or", "request/response", "read/write/execute", "gmail.com", "www.example.org", "0.333333333", "12.50ms"),
+    *("/work/src/tide.go-31-", "src/tide.go-36-func", "px-3/4/5"),
     *("100-200", "2026-04-07T14:52:54.459Z", "Chunk ID: 3fa2b1c9", '"chunk_id":"9c0ffee1"', "wall_time_seconds"),
 ]
 NAMES = [
@@ -36,6 +37,15 @@ def test_a_crumb_is_not_listed(word):
 @pytest.mark.parametrize("word", NAMES)
 def test_a_name_is_listed_whole_and_once(word):
     assert listed(word) == [word]
+
+
+def test_a_path_from_a_call_keeps_its_root():
+    talk = Talk()
+    talk.call("ls", "none")
+    talk.call("Grep", "none", pattern="neap", path="/work/harbour/tide_tables")
+    talk.go_on(60, lines=3)
+    talk.relieve(1200)
+    assert "your own text: /work/harbour/tide_tables" in talk.text
 
 
 SOURCE = "\n".join(

@@ -56,4 +56,4 @@ def test_a_plan_does_not_depend_on_the_hash_seed():
     )
     environments = [os.environ | {"PYTHONHASHSEED": seed} for seed in "12"]
     first, second = (subprocess.check_output([sys.executable, "-c", script], env=env) for env in environments)
-    assert first == second and b"omitted" in first
+    assert first == second and b"Reefline" in first

@@ -59,9 +59,10 @@ _HIDDEN_FILE = re.compile(r"[a-z][a-z\d_-]*[./]")
 # Words that look like names, and name nothing that an agent could use.
 _CRUMB = re.compile(
     r"\d+\.\d+(?:e-?\d+)?[A-Za-z]{0,3}(?:-[\d.]+)?"  # a measurement
-    r"|\d{1,5}(?:[-/]\d{1,5}|[a-zA-Z]{1,3})|\d[\d.]*m[\d.]+s"  # a range, a ratio, a size or a duration
+    r"|(?:[a-z]{1,2}-)?\d{1,5}(?:(?:/\d{1,2}){2}|[-/]\d{1,5}|[a-zA-Z]{1,3})"  # a range, a ratio or a size
+    r"|\d[\d.]*m[\d.]+s"  # a duration
     r"|\d{4}-\d\d-\d\dT\d*|\d\d[Z.-][\d.Z-]*\d{6}[\dZ-]*"  # part of a timestamp
-    r"|[\da-f]{6}|[\w.-]*\.[a-z]{1,4}-\d+(?:-.*)?|\d+-[a-zA-Z].*"  # a short hash, or a search's line number stuck on
+    r"|[\da-f]{6}|[\w./-]*\.[a-z]{1,4}-\d+(?:-.*)?|\d+-[a-zA-Z].*"  # a short hash, or a search's line number stuck on
     r"|(?:[a-z\d-]+\.){1,2}(?:com|org|net|edu|gov)"  # a site
     r"|(?=.{48})(?=.*\d)(?=.*[a-z])(?=.*[A-Z])[A-Za-z\d/]+"  # encoded data
     r"|chunk_id|wall_time_seconds|exit_code|duration_seconds|original_token_count|session_id|output_(?:head|tail)"
@@ -131,11 +132,11 @@ def find_stems(spans: Spans, traits: NDArray[np.uint8]) -> tuple[Ints, NDArray[n
 def spelled(text: str, start: int, end: int, part: int) -> str:
     """The name at `text[start:end]` as a list should give it. Empty if it is only a crumb, such as `and/or`."""
     name, before = text[start:end], text[start - 1 : start]
-    if before in "/.@" and part == Part.WHOLE and (root := _ROOT.search(text, max(0, start - 4), start)):
-        return root[0] + name if root[0] != "." or _HIDDEN_FILE.match(name) else name
     lead = text[max(0, start - 18) : start]
     if _is_crumb(name) or ("id" in lead[-8:].lower() and _PASSING_ID.search(lead)):
         return ""
+    if before in "/.@" and part == Part.WHOLE and (root := _ROOT.search(text, max(0, start - 4), start)):
+        return root[0] + name if root[0] != "." or _HIDDEN_FILE.match(name) else name
     if before == "." and name[0].isdigit():
         return ""
     if "/" in name and _ALTERNATIVES.fullmatch(name) and not _FOLDER.match(name):

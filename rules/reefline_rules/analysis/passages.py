@@ -79,7 +79,8 @@ def read_many(blocks: Sequence[tuple[Block, int]]) -> list[SplitText]:
 
 def _texts(block: Block, end: int) -> tuple[str, ...]:
     if block.kind is Kind.CALL:
-        return call_texts(block)
+        new, old, rest = call_texts(block)
+        return new, old, rest and f" {rest}"  # or a path would run on from the text before it
     return (unwrap(block.text[:end]) if block.kind is Kind.RESULT else block.text[:end],)
 
 

@@ -18,7 +18,7 @@ from reefline_rules.ranking.scores import Scores
 NAME_SHARE = 0.4  # of the room, at most: a name says that something exists, and only its lines say what it is
 GAP_AVERSION = 2.0  # a gap counts as this many times its tokens, since many short quotes are hard to read
 COPY_SHARE = 0.25  # of a line's worth, which its other copies have until one of them is chosen
-NAME_BONUS = 0.5
+NAME_BONUS = 0.5  # of the room that a name would take in a list, which a row that shows it earns
 _NAMES_PER_BLOCK = 120
 _LEAST_ROWS = 3
 _LABEL = 4  # tokens before a list of names
