@@ -21,6 +21,7 @@ from reefline_rules.conversation import Block, Kind, Message
 
 _VOLATILE = re.compile(r'^(?:Chunk ID|Wall time)\b.*\n|"(?:chunk_id|wall_time_seconds)": ?[\w".]+,', re.MULTILINE)
 _PROSE_READ, _SPLIT_OVERHEAD = 20_000, 400
+_WORTH_A_PASS = 8000  # characters; less than this waits for more, since each pass has a fixed cost
 _NO_ENDING, _NO_CONTEXT = Ending(), Context()
 
 WORK = (Kind.RESULT, Kind.CALL, Kind.PROSE)  # the blocks whose lines can be quoted
@@ -124,16 +125,18 @@ class BlockCache:
 
     def read_ahead(self, messages: Sequence[Message]) -> None:
         """Read back from the newest message. None is read ahead twice, or conversations would evict each other's."""
-        room, work = self._splits.bound // 8, list[Piece]()
+        room, work, new = self._splits.bound // 8, list[Piece](), list[Message]()
         for message in reversed(messages):
             if message in self._read_ahead or room < 0:
                 break
-            self._read_ahead.add(message)
+            new.append(message)
             if any(block.kind in WORK for block in message.blocks):
                 found = [piece for piece in self.pieces(message) if piece.block.kind in WORK]
                 room -= sum(piece.info.end + _SPLIT_OVERHEAD for piece in found)
                 work += found
-        self.split([(piece.block, piece.info) for piece in work])
+        if sum(piece.info.end for piece in work) >= _WORTH_A_PASS:
+            self._read_ahead.update(new)
+            self.split([(piece.block, piece.info) for piece in work])
 
     def split(self, blocks: Sequence[tuple[Block, BlockInfo]]) -> list[SplitText]:
         """Those that are not cached are read together, which is much quicker than one by one."""

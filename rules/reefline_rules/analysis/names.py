@@ -132,8 +132,7 @@ def find_stems(spans: Spans, traits: NDArray[np.uint8]) -> tuple[Ints, NDArray[n
 def spelled(text: str, start: int, end: int, part: int) -> str:
     """The name at `text[start:end]` as a list should give it. Empty if it is only a crumb, such as `and/or`."""
     name, before = text[start:end], text[start - 1 : start]
-    lead = text[max(0, start - 18) : start]
-    if _is_crumb(name) or ("id" in lead[-8:].lower() and _PASSING_ID.search(lead)):
+    if _is_crumb(name) or (not name.isalpha() and _follows_id_label(text[max(0, start - 18) : start])):
         return ""
     if before in "/.@" and part == Part.WHOLE and (root := _ROOT.search(text, max(0, start - 4), start)):
         return root[0] + name if root[0] != "." or _HIDDEN_FILE.match(name) else name
@@ -144,7 +143,11 @@ def spelled(text: str, start: int, end: int, part: int) -> str:
     return name
 
 
-@lru_cache(maxsize=1 << 12)
+def _follows_id_label(lead: str) -> bool:
+    return "id" in lead[-8:].lower() and bool(_PASSING_ID.search(lead))
+
+
+@lru_cache(maxsize=1 << 13)
 def _is_crumb(name: str) -> bool:
     return bool(_CRUMB.fullmatch(name))
 
