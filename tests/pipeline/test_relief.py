@@ -30,7 +30,7 @@ def outcomes(records):
 @pytest.mark.parametrize("scale", [0.15, 0.3, 0.9])
 async def test_relief_follows_the_providers_own_count(provider, proxy, scale):
     provider.scale, provider.window = scale, 40_000 * scale / 0.3
-    server = await proxy(window=int(provider.window), prefer="context")
+    server = await proxy(window=int(provider.window), trigger=0.8, target=0.55)
     await Agent("chat", coding_session(130), server.url).play()
     records = await journal(server)
     first = outcomes(records).index("relieved")

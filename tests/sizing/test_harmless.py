@@ -114,7 +114,7 @@ async def test_one_odd_usage_figure_sets_off_no_relief(provider, proxy, odd):
     async def once(got, request):
         return usage(int(got.tokens * odd)) if got.dialect and agent.turn == 25 else None
 
-    provider.hook, server = once, await proxy(window=22_000)
+    provider.hook, server = once, await proxy(window=22_000, trigger=0.8)
     agent = Agent("chat", TURNS, server.url, model=MODEL, stream=False)
     await agent.play(32)
     records = await journal(server)
@@ -126,7 +126,7 @@ async def test_a_document_teaches_nothing_about_text(provider, proxy, http):
     async def costly(got, request):
         return usage(got.tokens + 30_000) if b"file_id" in got.body else None
 
-    provider.hook, server = costly, await proxy(window=40_000)
+    provider.hook, server = costly, await proxy(window=40_000, trigger=0.8)
     agent = Agent("chat", TURNS, server.url, model=MODEL, stream=False)
     for turn in (10, 12):
         body = json.loads(agent.body(turn))

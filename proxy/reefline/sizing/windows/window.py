@@ -36,7 +36,9 @@ class Window(msgspec.Struct, frozen=True, omit_defaults=True):
         """The room to leave for a request's output limit, which is 0 if it names none. A larger limit is lowered."""
         if self.size is None or self.reserves == "none":
             return 0
-        return min(max(output, self.size // 8 * self.truncates), self.size // 4)  # no refusal would tell of a miscount
+        # A request with no limit needs room for its answer too, and a server that truncates would hide a miscount.
+        least = self.size // 9 if self.truncates or not output else 0
+        return min(max(output, least), self.size // 4)
 
     def usable(self, output: int) -> int | None:
         """The input size to plan for."""
