@@ -31,6 +31,7 @@ def run(arguments: argparse.Namespace, settings: Settings) -> int:
         raise SettingsError("workers must be 1 on Windows")
     gate = Gate(settings)  # it refuses an unguarded public address, before that is opened
     log_to_stderr()
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # the planner uses no BLAS, whose threads spin as numpy loads
     # The port opens before the proxy is imported, so a client that was started with it waits and is not refused.
     with bound(settings.host, settings.port) as sockets:
         if settings.workers == 1:

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
+from importlib import import_module
 from typing import TYPE_CHECKING, TypeVar
 
 from reefline.wire.body import RequestBody
@@ -43,7 +44,7 @@ class PlannerThreads:
         """Load the planner in the background, so that the first relief does not wait for it."""
         if not self._warming:
             self._warming = True
-            self._lanes[0].submit(lambda: self._planner)
+            self._lanes[0].submit(lambda: (self._planner, import_module("reefline_rules.ranking.trees").fitted()))
 
     def is_busy(self, body: RequestBody) -> bool:
         """Work that can be skipped must not queue up before a relief, holding its request in memory."""
