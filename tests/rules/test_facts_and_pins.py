@@ -1,3 +1,5 @@
+import random
+
 import pytest
 
 from reefline_rules.plan import Options, Plan
@@ -133,3 +135,13 @@ def test_nothing_from_a_calls_arguments_is_meant_for_the_journal():
     told = repr((relief.warnings, relief.steps, makeup, [cut.tool for cut in relief.plan.cuts]))
     assert "Read tides.py" in told and secret not in told
     assert any(secret in original.title for original in relief.originals)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_no_fact_rests_on_the_newest_step(seed):
+    talk, dice = Talk(), random.Random(seed)
+    for _ in range(dice.randrange(8, 30)):
+        tool, result, arguments = dice.choice([WHOLE, FAILING, ("Bash", "Built.", {"command": "make"}), read(9, 60)])
+        talk.call(tool, result, **arguments)
+    plan = talk.relieve(dice.choice((9000, 12_000))).plan
+    assert plan.reach <= plan.evidence_reach <= len(talk.messages) - 2

@@ -19,14 +19,18 @@ class Fact(NamedTuple):
 
 
 def find_facts(transcript: Transcript, horizon: int) -> dict[PlacedBlock, Fact]:
-    """Each needless result. Reads before the step `horizon` are not compared line by line."""
+    """Each needless result. Reads before the step `horizon` are not compared line by line.
+
+    The newest step is no evidence, so that a plan also holds for branches and sub-agents that differ only there.
+    """
     facts: dict[PlacedBlock, Fact] = {}
     outputs: dict[bytes, PlacedBlock] = {}
     successes: dict[bytes, PlacedBlock] = {}
     # The same path on another server is another file, so reads are compared within one tool.
     reads = defaultdict[tuple[str, ...], deque[PlacedBlock]](lambda: deque(maxlen=_READS_COMPARED))
     for entry in reversed(transcript.results):
-        if entry.part.holds is not Holds.OUTPUT:
+        newest = (entry.call_block.answers[-1] if entry.call_block else entry).step == len(transcript.steps) - 1
+        if entry.part.holds is not Holds.OUTPUT or newest:
             continue
         info, call, outcome = entry.info, entry.call, entry.outcome
         is_read = call.act is Act.READ and bool(call.paths) and not outcome and not info.ending.says_unchanged

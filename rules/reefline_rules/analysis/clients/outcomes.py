@@ -25,29 +25,30 @@ _REFUSED = re.compile(
     r'|The user (?:has )?(?:denied|declined|rejected)|\{"status": ?"denied"'  # Cline, Roo and others
     r")"
 )
-_INTERRUPTED = re.compile(
-    r"\A\s*(?:Wall time.*\n)?(?:(?:command|tool execution) )?(?:aborted|interrupted|cancell?ed)(?: by user.*|\.?)$"
-    r"|\A\s*\[(?:Tool (?:execution|call) (?:was )?(?:interrupted|skipped|did not)|Operation Cancelled)"
-    r"|^(?:User aborted the command|\[Request interrupted|Command was (?:cancelled|aborted))",
-    re.IGNORECASE | re.MULTILINE,
+# The rest are sought in lower case, which is much quicker than ignoring case.
+_OPENS_INTERRUPTED = re.compile(
+    r"\s*(?:wall time.*\n)?(?:(?:command|tool execution) )?(?:aborted|interrupted|cancell?ed)(?: by user.*|\.?)$"
+    r"|\s*\[(?:tool (?:execution|call) (?:was )?(?:interrupted|skipped|did not)|operation cancelled)",
+    re.MULTILINE,
+)
+_INTERRUPTED = re.compile(r"\n(?:user aborted the command|\[request interrupted|command was (?:cancelled|aborted))")
+_OPENS_FAILED = re.compile(
+    r'\s*\{[^{}]*"status": ?"(?:failed|failure|error)"|status: "?failed'
+    r"|\s{0,9}(?:<tool_use_error>|error\b|(?:script|edit|the tool execution) failed|file not found|enoent)"
 )
 _EXIT = r"(?:exit[ _]code|return_?code|(?:process|command) exited with code|exited with exit code)"
-_FAILED = re.compile(
-    rf"""(?:^|["<\[(]){_EXIT}\\?"?[:>]? ?-?[1-9]"""
-    r'|\A\s*\{[^{}]*"status": ?"(?:failed|failure|error)"|\Astatus: "?failed'
-    r"|\A\s{0,9}(?:<tool_use_error>|error\b|(?:script|edit|the tool execution) failed|file not found|ENOENT)",
-    re.IGNORECASE | re.MULTILINE,
-)
+_FAILED = re.compile(rf"""[\n"<\[(]{_EXIT}\\?"?[:>]? ?-?[1-9]""")
 # These clients give the code of every command that ends, so a result without one has not ended.
-_ALWAYS_GIVEN = re.compile(r'Process exited with code -?\d|"(?:exit_code|returncode)\\?": ?-?\d|<returncode>')
+_ALWAYS_GIVEN = re.compile(r'process exited with code -?\d|"(?:exit_code|returncode)\\?": ?-?\d|<returncode>')
 # Any of these is enough not to call a result a success. A false alarm costs only a fact.
-_DOUBTFUL = re.compile(
-    r"(?i:running|background|pending|queued|timed? ?out|abort|interrupt|cancel|killed|terminated|signal|stopped"
-    r"|reject|denied|declined|blocked|not (?:run|executed|complete|found)|did not|error:|[1-9]\d* (?:failed|errors?))"
-    r"|FAIL|Traceback|\^C"
+_DOUBTS = (
+    *("running", "background", "pending", "queued", "timeout", "time out", "timed out", "abort", "interrupt", "cancel"),
+    *("killed", "terminated", "signal", "stopped", "reject", "denied", "declined", "blocked", "did not", "error:"),
+    *("not run", "not executed", "not complete", "not found", "traceback", "^c"),
 )
-_PARTIAL = re.compile(r"truncated|<persisted-output>|too large|exceeds maximum|more lines|to continue", re.IGNORECASE)
-_POINTER = re.compile(r"(?:file|content) (?:is |has )?(?:unchanged|not changed)|unchanged since", re.IGNORECASE)
+_COUNTED_FAULTS = re.compile(r"[1-9]\d* (?:failed|error)")
+_PARTIAL = ("truncated", "<persisted-output>", "too large", "exceeds maximum", "more lines", "to continue")
+_POINTER = re.compile(r"(?:file|content) (?:is |has )?(?:unchanged|not changed)|unchanged since")
 
 
 class Ending(NamedTuple):
@@ -61,18 +62,23 @@ class Ending(NamedTuple):
 
 def read_ending(text: str, start: int, flagged: bool) -> Ending:
     """`start` is where the text begins after any header, and `flagged` is the client's own mark of an error."""
-    head = text[start : start + EDGE]
-    edges = f"{head}\n{text[:start]}\n{text[max(start, len(text) - EDGE) :]}"
-    if _REFUSED.match(head):
+    opening = text[start : start + EDGE]
+    as_written = f"\n{opening}\n{text[:start]}\n{text[max(start, len(text) - EDGE) :]}"
+    head, edges = opening.lower(), as_written.lower()
+    names_code = "code" in edges
+    if _REFUSED.match(opening):
         outcome = Outcome.REFUSED
-    elif _INTERRUPTED.search(edges):
+    elif _OPENS_INTERRUPTED.match(head) or _INTERRUPTED.search(edges):
         outcome = Outcome.INTERRUPTED
+    elif flagged or _OPENS_FAILED.match(head) or (names_code and _FAILED.search(edges)):
+        outcome = Outcome.FAILED
     else:
-        outcome = Outcome.FAILED if flagged or _FAILED.search(edges) else Outcome.NONE
+        outcome = Outcome.NONE
+    doubtful = outcome or "FAIL" in as_written or any(map(edges.__contains__, _DOUBTS))
     return Ending(
         outcome,
-        bool(outcome or _DOUBTFUL.search(edges)),
-        bool(_ALWAYS_GIVEN.search(edges)),
-        bool(_PARTIAL.search(edges)),
+        bool(doubtful or ((" failed" in edges or " error" in edges) and _COUNTED_FAULTS.search(edges))),
+        names_code and bool(_ALWAYS_GIVEN.search(edges)),
+        any(map(edges.__contains__, _PARTIAL)),
         len(text) <= 2 * EDGE and bool(_POINTER.search(head)),
     )
