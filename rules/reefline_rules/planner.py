@@ -3,10 +3,11 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from types import MappingProxyType
+from weakref import WeakKeyDictionary
 
 from reefline_rules import handoff, judging, view
 from reefline_rules.analysis.blocks import BlockCache
-from reefline_rules.analysis.transcript import Transcript
+from reefline_rules.analysis.transcript import Remains, Transcript
 from reefline_rules.conversation import Message, Role
 from reefline_rules.hindsight import Hindsight
 from reefline_rules.ladder import arrival
@@ -21,6 +22,8 @@ class Planner:
     def __init__(self, cache_bytes: int = 48_000_000) -> None:
         self._cache = BlockCache(cache_bytes)
         self._last = Transcript((), self._cache)
+        self._earlier = WeakKeyDictionary[Message, Remains]()
+        """Each conversation's last transcript, by the model's first message, and only for as long as that lives."""
 
     def prepare(self, messages: Sequence[Message]) -> None:
         """Do ahead of time the part of a relief that depends on single messages. It costs only what is new."""
@@ -76,7 +79,10 @@ class Planner:
         """The messages as steps. The next question is mostly about the same history, so the last answer is kept."""
         last, patterns = self._last, options.output_patterns if options else ()
         if (asked := tuple(messages)) != last.messages or patterns != last.signs.patterns:
-            last = self._last = Transcript(asked, self._cache, patterns, last)
+            first = next((message for message in asked if message.role is Role.MODEL), None)
+            last = self._last = Transcript(asked, self._cache, patterns, self._earlier.get(first) if first else None)
+            if first:
+                self._earlier[first] = last.remains()
         return last
 
 

@@ -1,8 +1,23 @@
+import gc
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 from reefline_rules.plan import Budget, Options
 from reefline_rules.planner import Planner
 from tests.rules.histories import Talk, prose
+
+
+def test_conversations_that_take_turns_each_go_on_from_their_own_steps_and_none_is_kept_alive():
+    planner, talks = Planner(), [Talk("One"), Talk("Two")]
+    for talk in talks:
+        talk.go_on(5)
+    before = [planner.transcript(talk.messages).steps[2] for talk in talks]
+    for talk in talks:
+        talk.go_on(1)
+    assert [planner.transcript(talk.messages).steps[2] for talk in talks] == before
+    message = weakref.ref(talks.pop(0).messages[2])
+    gc.collect()
+    assert message() is None
 
 
 def test_threads_that_share_a_planner_with_a_small_cache_get_the_plans_that_each_would_alone():

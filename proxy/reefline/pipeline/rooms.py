@@ -44,7 +44,7 @@ def _pace(context: RequestContext, window: Window | None) -> policy.Pace:
     steps = sum(role is Role.MODEL for role, _ in groupby([entry.message.role for entry in recent]))
     opening = sum(entry.size for entry in (*body.preamble.values(), *body.entries[:first]))
     step = sum([entry.size for entry in recent]) / max(steps, 1)
-    return policy.Pace(opening * per_byte, step * per_byte, int((window and window.size or 0) * _UNTOUCHED))
+    return policy.Pace(opening * per_byte, step * per_byte, int(((window and window.size) or 0) * _UNTOUCHED))
 
 
 def expected_compaction(context: RequestContext, window: Window | None) -> int | None:

@@ -3,8 +3,10 @@
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from itertools import chain, islice, takewhile
-from operator import is_
+from operator import call, is_
 from statistics import median
+from typing import NamedTuple
+from weakref import ref
 
 from reefline_rules.analysis.blocks import BlockCache
 from reefline_rules.analysis.clients import headers
@@ -20,17 +22,32 @@ _TEMPLATE_TURNS = 3  # with a bare <context>, from which it counts as retrieved 
 _SAMPLE = 30  # tokens, below which a block says little about the unit
 
 
+class Remains(NamedTuple):
+    """What a later transcript can use of this one. It keeps no message alive."""
+
+    messages: list[ref[Message]]
+    steps: list[Step]
+    signs: OutputSigns
+
+    def finished_steps(self, messages: Sequence[Message]) -> list[Step]:
+        """The steps that are the same in a history of these messages."""
+        common = sum(takewhile(bool, map(is_, map(call, self.messages), messages)))
+        count = sum([step.end < common for step in self.steps])
+        is_tied = any(number < count for step in self.steps[count:] for number in step.answers_steps)
+        return [] if is_tied else self.steps[:count]
+
+
 class Transcript:
     def __init__(
         self,
         messages: Sequence[Message],
         cache: BlockCache,
         patterns: tuple[str, ...] = (),
-        earlier: "Transcript | None" = None,
+        earlier: Remains | None = None,
     ) -> None:
-        """`patterns` are the user's own marks of output. An `earlier` transcript only saves work."""
+        """`patterns` are the user's own marks of output. `earlier` only saves work."""
         self.messages, self._cache = messages, cache
-        shared = earlier._finished_steps(messages) if earlier and earlier.signs.patterns == patterns else []
+        shared = earlier.finished_steps(messages) if earlier and earlier.signs.patterns == patterns else []
         self.signs: OutputSigns = earlier.signs if earlier and shared else OutputSigns(patterns)
         self.steps: list[Step] = self._read_steps(shared)
         if (signs := self._learn()) != self.signs:
@@ -44,12 +61,8 @@ class Transcript:
         """The output, wherever it stands."""
         return [entry for entry in self.entries if entry.is_output]
 
-    def _finished_steps(self, messages: Sequence[Message]) -> list[Step]:
-        """The steps that are the same in a history of these messages."""
-        common = sum(takewhile(bool, map(is_, self.messages, messages)))
-        count = sum(step.end < common for step in self.steps)
-        is_tied = any(number < count for step in self.steps[count:] for number in step.answers_steps)
-        return [] if is_tied else self.steps[:count]
+    def remains(self) -> Remains:
+        return Remains(list(map(ref, self.messages)), self.steps, self.signs)
 
     def _read_steps(self, shared: list[Step]) -> list[Step]:
         steps, calls, listed, changes_shared = list(shared), dict[str, PlacedBlock](), 0, False
