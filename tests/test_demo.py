@@ -32,7 +32,7 @@ def test_the_demo_does_the_whole_job_and_its_state_can_be_kept(tmp_path, capsys)
     assert main(["report", "--json", *state]) == 0
     assert json.loads(capsys.readouterr().out)["total"] == cost
     assert cost["refusals_avoided"] == pytest.approx(session["turns"] - session["wall"] + 2, abs=1)
-    assert shown["cut"]["tool"] and "omitted" in shown["cut"]["sent"]
+    assert shown["cut"]["id"] in shown["cut"]["sent"]
 
     assert main(["recall", shown["cut"]["id"], *state]) == 0
     assert capsys.readouterr().out == shown["cut"]["original"] != shown["cut"]["sent"]

@@ -132,15 +132,15 @@ def _relief(turn: int, record: Record) -> Relief:
 
 
 async def _cut(server: Server, sent: list[Received], records: list[Record]) -> Cut:
-    """The first excerpt that kept some lines."""
+    """The first excerpt that kept some lines, or failing that the index of some folded steps."""
     cuts = [
         (edit, part.text)
         for got, record in zip(sent, records, strict=False)
         for edit in record.edits
         for part in got.parts
-        if edit.tool and part.kind == "result" and edit.id in part.text
+        if edit.id and part.kind == "result" and edit.id in part.text
     ]
-    edit, text = max(cuts, key=lambda cut: cut[1].count("\n") > 4)
+    edit, text = max(cuts, key=lambda cut: (cut[1].count("\n") > 4, bool(cut[0].tool)))
     original = await server.store.archive.original(edit.id)
     assert original
     return Cut(edit.id, edit.tool, text, original.text)

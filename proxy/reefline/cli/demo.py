@@ -57,6 +57,7 @@ def _sections(shown: demo.Shown) -> list[str]:
         (relief.turn, relief.received, relief.forwarded, ", ".join(f"{n} {why}" for why, n in relief.reasons.items()))
         for relief in session.reliefs
     ]
+    what = f"a result of {cut.tool}" if cut.tool else "its oldest steps"
     parts = {"The long run": shown.conversations[0], "The overflow": shown.conversations[1], "In all": shown.cost}
     costs = [(name, dollars(part.cost), part.verdict) for name, part in parts.items()]
     return [
@@ -66,7 +67,7 @@ def _sections(shown: demo.Shown) -> list[str]:
         f"{session.answered} of {session.turns} turns are answered.\n  The first {session.untouched} go byte for byte; "
         f"the largest request has {session.largest:,} tokens. The reliefs:",
         table([("turn", "received", "forwarded", "cuts in force"), *reliefs], right=(0, 1, 2), indent="  "),
-        f"2. A cut, and its original\n\n  What the model was sent for a result of {cut.tool}:",
+        f"2. A cut, and its original\n\n  What the model was sent for {what}:",
         _quoted(cut.sent),
         f"  What `reefline recall {cut.id}` gives back:",
         _quoted(cut.original),
