@@ -1,7 +1,7 @@
 """Any program that reads the SDKs' base-URL variables."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
 
@@ -26,6 +26,7 @@ _OTHERS = {
 }
 KEYS = ("ANTHROPIC_API_KEY", "OPENAI_API_KEY", "CODEX_API_KEY", "GEMINI_API_KEY", "GOOGLE_GENERATIVE_AI_API_KEY")
 """Clients don't start without a key, although a replay needs none."""
+DUMMY_KEY = "unused-in-replay"
 
 
 class Sdks(Client):
@@ -55,6 +56,16 @@ class Sdks(Client):
         environ = self.command.environ
         exported = next((Base(environ[name], name, version) for name in names if environ.get(name)), None)
         return exported or self._files.base(names, version) or Base(None, names[0], version)
+
+
+def past_http_proxies(environ: Mapping[str, str]) -> dict[str, str]:
+    """The variables that keep requests to loopback off any HTTP proxy that the user has set."""
+    variables = {}
+    if any(name.lower() in ("http_proxy", "https_proxy", "all_proxy") for name in environ):
+        for name in ("no_proxy", "NO_PROXY"):
+            hosts = environ.get(name) or environ.get(name.swapcase(), "")
+            variables[name] = hosts if hosts == "*" else f"{hosts},127.0.0.1".removeprefix(",")
+    return variables
 
 
 def _ollama_url(host: str) -> str:

@@ -13,7 +13,7 @@ from reefline.launch import client_for
 from reefline.launch.client import Command, Wiring
 from reefline.launch.process import Agent
 from reefline.launch.routing import routed, with_compaction
-from reefline.launch.sdks import KEYS
+from reefline.launch.sdks import DUMMY_KEY, KEYS, past_http_proxies
 from reefline.server.app import Server, serving
 from reefline.settings.model import Settings
 
@@ -31,7 +31,7 @@ class Ending(NamedTuple):
 
 async def run_behind_proxy(command: Command, settings: Settings, announce: Callable[[Server], None]) -> Ending:
     if settings.replay and not settings.record_misses:
-        command = command.with_variables({name: "unused-in-replay" for name in KEYS if not command.environ.get(name)})
+        command = command.with_variables({name: DUMMY_KEY for name in KEYS if not command.environ.get(name)})
     client, agent = client_for(command), Agent()
     settings, paths = routed(settings, client.bases())
     if not settings.replay:  # a tape holds the settings that it was made with
@@ -63,11 +63,7 @@ def _shared(settings: Settings, environ: Mapping[str, str], scratch: Path) -> di
     elif settings.store:
         variables["REEFLINE_CONFIG"] = str(scratch / _CONFIG)
     variables["PATH"] = os.pathsep.join([environ.get("PATH", os.defpath), str(_command_folder(scratch))])
-    if any(name.lower() in ("http_proxy", "https_proxy", "all_proxy") for name in environ):
-        for name in ("no_proxy", "NO_PROXY"):
-            hosts = environ.get(name) or environ.get(name.swapcase(), "")
-            variables[name] = hosts if hosts == "*" else f"{hosts},127.0.0.1".removeprefix(",")
-    return variables
+    return variables | past_http_proxies(environ)
 
 
 def _command_folder(scratch: Path) -> Path:

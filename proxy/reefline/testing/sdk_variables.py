@@ -1,16 +1,15 @@
 """Points every SDK that a test may use at its proxy, so that a client made with no arguments cannot go past it."""
 
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from pathlib import Path
 from urllib.parse import urlsplit
 
 from reefline.launch.client import Base, Command, Wiring
 from reefline.launch.routing import routed
-from reefline.launch.sdks import KEYS, Sdks
+from reefline.launch.sdks import DUMMY_KEY, KEYS, Sdks, past_http_proxies
 from reefline.settings.model import Settings
 
-DUMMY_KEY = "unused-in-replay"
 # Each variable, and the version with which its URL ends. Their own addresses depend on a region that only the client
 # knows, so a recording needs the variable to be set, or an upstream.
 _CLOUDS = {
@@ -71,12 +70,3 @@ def _cloud(variable: str, version: str) -> Base:
     is_signed = (urlsplit(url or "").hostname or "").endswith((".amazonaws.com", ".api.aws"))
     signs = is_signed and not os.environ.get("AWS_BEARER_TOKEN_BEDROCK")
     return Base(url or None, variable, version, incidental=True, sign="aws" if signs else None)
-
-
-def past_http_proxies(environ: Mapping[str, str]) -> dict[str, str]:
-    variables = {}
-    if any(name.lower() in ("http_proxy", "https_proxy", "all_proxy") for name in environ):
-        for name in ("no_proxy", "NO_PROXY"):
-            hosts = environ.get(name) or environ.get(name.swapcase(), "")
-            variables[name] = hosts if hosts == "*" else f"{hosts},127.0.0.1".removeprefix(",")
-    return variables
