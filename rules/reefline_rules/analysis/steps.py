@@ -70,7 +70,7 @@ class PlacedBlock:
         return self.whole.kind is Kind.RESULT or (self.whole.kind is Kind.MEDIA and bool(self.whole.call_id))
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, weakref_slot=True)
 class Step:
     """Step 0 is what comes before the model's first turn."""
 

@@ -11,6 +11,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import StrEnum
+from functools import lru_cache
 from typing import Any
 
 from reefline_rules.analysis.sizes import clip, slices, utf8
@@ -211,6 +212,7 @@ def _short_command(command: str) -> str:
     return re.sub(r"(?<![\w.:/-])/[\w./-]{40,}", lambda path: short_path(path[0]), command)
 
 
+@lru_cache(maxsize=1024)
 def _plain(name: str) -> str:
     return name.lower().replace("_", "").replace("-", "")
 

@@ -22,7 +22,7 @@ EXCERPTS_SUFFICE, UNFOLDED = 0.45, 0.05
 # When the pins alone reach the target, older text still gets this share of it, if the limit allows.
 LEAST_ROOM = 0.25
 _ROOM_PER_ANSWER = 50  # tokens that are also left for each turn that a person answered, or a chat would keep no gists
-_FARTHEST = 400_000  # tokens beyond what could be kept, past which no line is worth reading
+_FARTHEST = 300_000  # tokens beyond what could be kept, past which no line is worth reading
 _LEAST_INDEX = 150  # tokens, besides the index's opening
 _SHORT_RUN, _LEAST_FOLD = 3, 90  # steps between pinned ones, and the tokens that an index in their place would take
 _REFILLS = 12  # each with half the room, while a text is over the limit on one string

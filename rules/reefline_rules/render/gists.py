@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import accumulate
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 from reefline_rules.analysis.transcript import PlacedBlock, Step, Transcript
 from reefline_rules.conversation import Kind
@@ -42,6 +43,10 @@ class _Sentence(NamedTuple):
     end: int
 
 
+_RANKED = WeakKeyDictionary[Step, list[_Sentence]]()
+"""A step's sentences, best first, for as long as a transcript holds the step."""
+
+
 @dataclass(slots=True, eq=False)
 class Gist:
     step: Step
@@ -75,7 +80,9 @@ class Gist:
             self.spans = {entry: [(0, len(entry.block.text))] for entry in self.prose}
             return self.tokens
         spent = 0.0
-        for each in sorted(self._sentences(), key=lambda each: -each.worth / math.sqrt(each.tokens)):
+        if (ranked := _RANKED.get(self.step)) is None:
+            ranked = _RANKED[self.step] = sorted(self._sentences(), key=lambda s: -s.worth / math.sqrt(s.tokens))
+        for each in ranked:
             if spent + each.tokens <= allowance:
                 spent += each.tokens
                 self.spans.setdefault(each.entry, []).append((each.start, each.end))

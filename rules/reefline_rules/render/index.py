@@ -106,11 +106,12 @@ class Index:
         return [Writing(self._title(entry) + "\n").add(excerpts.fenced(body))] if body.runs else []
 
     def _next_change(self, entry: PlacedBlock) -> PlacedBlock | None:
-        """The first later call that changed a file which this block is about."""
+        """The first later call that changed a file which this block is about. As for facts, not in the newest step."""
         histories = [self._changes[path] for path in entry.call.paths if path in self._changes]
         places = [bisect_left(edits, entry.step + 1, key=lambda edit: edit.step) for edits in histories]
         later = [edits[place : place + 1] for edits, place in zip(histories, places, strict=True)]
-        return min((edit for edits in later for edit in edits), key=lambda edit: edit.step, default=None)
+        first = min((edit for edits in later for edit in edits), key=lambda edit: edit.step, default=None)
+        return first if first and self._transcript.reach_of(first) <= self._transcript.steps[-1].start else None
 
     def _title(self, entry: PlacedBlock) -> str:
         call, kind = entry.call, entry.block.kind
