@@ -21,6 +21,7 @@ from reefline.sizing.pressure import Figure
 from reefline.sizing.previous import Counted
 from reefline.sizing.windows import Windows
 from reefline.wire.dialects.base import ServerHistory
+from reefline.wire.messages import NO_TEXT
 from reefline_rules.conversation import Role
 from reefline_rules.plan import Plan
 
@@ -77,7 +78,9 @@ class AfterReply:
             await context.body.load(meter.counter)
             messages, options = context.body.messages(), context.options()
             plan = attempt.draft.stored.plan if attempt.draft.stored else Plan()
-            shares = await self._threads.run(context.body, lambda planner: planner.makeup(messages, plan, options))
+            if record.outcome == "relieved":  # now, while the planner has this history at hand
+                self._look_back(context, attempt.draft, is_new=True)
+            shares = await self._threads.run(context.body, lambda planner: planner.makeup(messages, plan, options), True)
             record.diagnosis = diagnose(record, context.body, shares)
 
     async def record_effects(self, record: Record, context: RequestContext, attempt: Attempt, meter: Meter) -> None:
@@ -90,9 +93,7 @@ class AfterReply:
         plan_id, making = self._hindsights.get(context.conversation, ("", None))
         if not making or plan_id != previous.plan_id:
             await body.load(meter.counter)
-            messages, options = body.messages(), context.options()
-            job = self._threads.run(body, lambda planner: planner.hindsight(messages, stored.plan, options))
-            self._hindsights[context.conversation] = previous.plan_id, (making := asyncio.create_task(job))
+            making = self._look_back(context, attempt.draft, is_new=False)
         hindsight = await making
         answer = [entry.message for entry in body.entries[previous.depth :] if entry.message.role is Role.MODEL]
         record.regrets = [regret for message in answer for regret in hindsight.regrets(message)]
@@ -133,6 +134,15 @@ class AfterReply:
     def log_held_history(self, held: ServerHistory) -> None:
         if not self._was_told(held.field):
             log.warning("The provider holds the history (%s), so Reefline cannot shorten it. To change that, %s", *held)
+
+    def _look_back(self, context: RequestContext, draft: Draft, is_new: bool) -> "asyncio.Task[Hindsight]":
+        assert draft.stored
+        messages, plan, options = context.body.messages(), draft.stored.plan, context.options()
+        if is_new:  # the planner leaves a history's last turn to be judged, so an empty one stands for the next
+            messages += [NO_TEXT[Role.MODEL], NO_TEXT[Role.CLIENT]]
+        job = self._threads.run(context.body, lambda planner: planner.hindsight(messages, plan, options), True)
+        self._hindsights[context.conversation] = draft.plan_id, (making := asyncio.create_task(job))
+        return making
 
     def _was_told(self, *subject: str) -> bool:
         told, self._told[subject] = subject in self._told, True

@@ -5,6 +5,7 @@ from bisect import bisect
 from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from functools import cached_property
 from importlib import import_module
 from typing import TYPE_CHECKING, TypeVar
@@ -24,6 +25,7 @@ class PlannerThreads:
 
     def __init__(self) -> None:
         self._lanes = [ThreadPoolExecutor(1, "planner") for _ in range(len(_LANE_BYTES) + 1)]
+        self._turns = [asyncio.Lock() for _ in self._lanes]
         self._jobs = Counter[int]()
         self._warming = False
 
@@ -33,10 +35,12 @@ class PlannerThreads:
 
         return Planner()
 
-    async def run(self, body: RequestBody, job: "Callable[[Planner], T]") -> T:
+    async def run(self, body: RequestBody, job: "Callable[[Planner], T]", short: bool = False) -> T:
+        """Long jobs queue outside the thread, so that a `short` one waits behind one of them at most."""
         self._jobs[lane := lane_of(body)] += 1
         try:
-            return await asyncio.get_running_loop().run_in_executor(self._lanes[lane], lambda: job(self._planner))
+            async with nullcontext() if short else self._turns[lane]:
+                return await asyncio.get_running_loop().run_in_executor(self._lanes[lane], lambda: job(self._planner))
         finally:
             self._jobs[lane] -= 1
 
