@@ -82,7 +82,9 @@ async def filled(store):  # noqa: F811
         Archived("reef:aa", "result", "Read …/app/a.py", f"🙂 kept line\n{HOSTILE}\ud800\n🙂 kept line\n", "ann"),
         Archived("reef:bb", "chapter", "early-work", "# Steps 2-3: early-work\n\n## Step 2\n", "ann"),
     ]
-    await store.plans.put_plan("p", StoredPlan(plan=plan, salt="", unbound=0, request="relief").encode(), [], originals)
+    await store.plans.put_plan(
+        "p", StoredPlan(plan=plan, salt="", stale_thinking_before=0, request="relief").encode(), [], originals
+    )
     edits = [Edit("reef:aa", "excerpt", "Read", 6, 500, 20), Edit("reef:bb", "chapter", "", 3, 90, 10)]
     diagnosis = Diagnosis(900, 100, 200, 0, 0, [Item(HOSTILE, 900)], "Shorten the system prompt.")
     refusal = {"diagnosis": diagnosis, "steps": [Rung("facts", 0, "none")], "tokens_out": 1200, "status": 400}

@@ -153,7 +153,9 @@ async def test_explain_names_a_cuts_file_but_shows_its_command_only_with_what_wa
     titles = {"reef:1": "Bash mysql -phunter2 shop.db", "reef:2": "Read src/a.py"}
     cuts = tuple(Cut(Address(n, 0), "[gone]", id, "excerpt", titles[id][:4], 9, 1) for n, id in enumerate(titles))
     originals = [Archived(id, "result", title, "text") for id, title in titles.items()]
-    await store.plans.put_plan("p", StoredPlan(plan=Plan(cuts), salt="", unbound=0).encode(), [], originals)
+    await store.plans.put_plan(
+        "p", StoredPlan(plan=Plan(cuts), salt="", stale_thinking_before=0).encode(), [], originals
+    )
     await store.journal.append([record(outcome="relieved", plan="p")])
     plain, sent = (await cli("explain"))[1], (await cli("explain", "--sent"))[1]
     assert b"Read src/a.py" in plain and b"Bash (" in plain and b"hunter2" not in plain

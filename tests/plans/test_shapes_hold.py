@@ -95,7 +95,7 @@ async def test_a_fold_brings_no_new_shape(dialect):
         body = await BodyReader(cache).read(wire, "", json.dumps({wire.history_field: history(dialect, rng)}).encode())
         messages, target = [counted(entry.message) for entry in body.entries], rng.choice((800, 2000, 6000))
         plan = Planner().relieve(messages, Budget(target, 2 * target), Options()).plan
-        rendering = render(body, StoredPlan(plan=plan, salt="", unbound=0), cache)
+        rendering = render(body, StoredPlan(plan=plan, salt="", stale_thinking_before=0), cache)
         sent = [entry.message for entry in (*rendering.entries, *body.entries[plan.reach :])]
         items = json.loads(b"[%s]" % rendering.data)
 

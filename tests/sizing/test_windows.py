@@ -106,7 +106,11 @@ async def test_a_server_is_asked_for_its_loaded_size(world, server):
     headers = {"anthropic": {"anthropic-version": "2023-06-01"}, "gemini": {"x-goog-api-key": "k"}}.get(server, {})
     windows = world.start()
     window = await world.window(windows, headers=KEY | headers)
-    assert (window.size, window.source, window.sure) == (8192, f"upstream:{server}", server in ("ollama", "lmstudio"))
+    assert (window.size, window.source, window.authoritative) == (
+        8192,
+        f"upstream:{server}",
+        server in ("ollama", "lmstudio"),
+    )
     assert windows.snapshot() == {f"upstream/{MODEL}": window}
     for got in world.provider.gets:
         assert (got.headers["authorization"], got.headers.get("cookie")) == ("Bearer secret", None)
@@ -146,7 +150,7 @@ async def test_a_model_that_never_shows_as_loaded_is_not_loaded_again_and_again(
 async def test_a_set_window_stands_unless_the_server_would_truncate(world):
     world.provider.pages = SERVERS["vllm"](4096)
     flag = {"window": 9000, "explicit": frozenset({"window"})}
-    assert await world.start(**flag).find(world.query(), 10_000) == Window(9000, "flag", sure=True)
+    assert await world.start(**flag).find(world.query(), 10_000) == Window(9000, "flag", authoritative=True)
     world.provider.pages = ollama(4096)
     assert (await world.start(**flag).find(world.query(), 10_000)).size == 4096
     window = await world.start(models={"gpt*": Policy(window=2000)}).find(world.query(), 10_000)

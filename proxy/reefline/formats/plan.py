@@ -16,7 +16,7 @@ class StoredPlan(Struct, frozen=True, kw_only=True):
     plan: Plan
     salt: str
     """The conversation's secret, in hex, from which its marker ids derive."""
-    unbound: int
+    stale_thinking_before: int = msgspec.field(name="unbound")
     """Signed thinking in the messages before this index may no longer match what precedes it."""
     remove_thinking: bool = False
     """Whether Reefline removes that thinking itself, because the provider would not."""
@@ -34,7 +34,7 @@ class StoredPlan(Struct, frozen=True, kw_only=True):
     @property
     def reach(self) -> int:
         """How many messages, from the first, it takes to hold every edit."""
-        return max(self.plan.reach, self.unbound if self.remove_thinking else 0)
+        return max(self.plan.reach, self.stale_thinking_before if self.remove_thinking else 0)
 
     def encode(self) -> bytes:
         return json.dumps(msgspec.to_builtins(self), separators=(",", ":")).encode()  # msgspec refuses lone surrogates

@@ -80,7 +80,9 @@ class AfterReply:
             plan = attempt.draft.stored.plan if attempt.draft.stored else Plan()
             if record.outcome == "relieved":  # now, while the planner has this history at hand
                 self._look_back(context, attempt.draft, is_new=True)
-            shares = await self._threads.run(context.body, lambda planner: planner.makeup(messages, plan, options), True)
+            shares = await self._threads.run(
+                context.body, lambda planner: planner.makeup(messages, plan, options), True
+            )
             record.diagnosis = diagnose(record, context.body, shares)
 
     async def record_effects(self, record: Record, context: RequestContext, attempt: Attempt, meter: Meter) -> None:

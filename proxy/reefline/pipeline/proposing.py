@@ -88,7 +88,7 @@ class Proposer:
             gentle = await plan(replace(situation.budget, keep_pins=True))
             count = await meter.count(gentle.draft)
             doubt = meter.guessed(count) + (
-                0 if room.window and room.window.sure else meter.text_error(received, count)
+                0 if room.window and room.window.authoritative else meter.text_error(received, count)
             )
             if meter.scale.tokens(count) - doubt <= (room.limits.usable or _UNLIMITED):
                 proposal = gentle
@@ -110,7 +110,9 @@ class Proposer:
 
     async def without_thinking(self, context: RequestContext, current: Draft) -> Proposal:
         old = current.stored or self._stored(context, Plan(), self._salt(context, current), 0)
-        stored = structs.replace(old, remove_thinking=True, unbound=len(context.body.links), request=context.id)
+        stored = structs.replace(
+            old, remove_thinking=True, stale_thinking_before=len(context.body.links), request=context.id
+        )
         return Proposal(await self._plans.draft(context.body, self.reader(context), stored))
 
     async def _plan(
@@ -159,7 +161,12 @@ class Proposer:
     def _stored(self, context: RequestContext, plan: Plan, salt: str, stale_before: int) -> StoredPlan:
         tool = context.body.tools().recall or ""
         return StoredPlan(
-            plan=plan, salt=salt, unbound=stale_before, request=context.id, model=context.model, recall_tool=tool
+            plan=plan,
+            salt=salt,
+            stale_thinking_before=stale_before,
+            request=context.id,
+            model=context.model,
+            recall_tool=tool,
         )
 
 

@@ -115,7 +115,7 @@ class Reliever:
         self, context: RequestContext, attempt: Attempt, meter: Meter, arrival: Proposal | None, expired: bool
     ) -> Measurements:
         draft, window = arrival.draft if arrival else attempt.draft, attempt.room.window
-        ceiling = window.ceiling(context.output) if window and window.sure and not context.counting else None
+        ceiling = window.ceiling(context.output) if window and window.authoritative and not context.counting else None
         if ceiling and window and not window.truncates:
             ceiling += meter.guessed(await meter.count(draft))
         declined_at = context.hook.record_or_replay("declined_at", attempt.declined_at)

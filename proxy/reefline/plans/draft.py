@@ -51,7 +51,7 @@ class Draft:
 
     def stale_thinking(self) -> int:
         """How many of the body's thinking blocks the plan may have invalidated."""
-        before = self.stored.unbound if self.stored else 0
+        before = self.stored.stale_thinking_before if self.stored else 0
         return self.body.links[min(before, len(self.body.links)) - 1].thinking_count if before else 0
 
     async def tally(self, counter: Counter) -> Tally:

@@ -81,7 +81,7 @@ class _Writer:
     def _edited(self, index: int, texts: Mapping[int, str], kept: Sequence[int] | None = None) -> int | Json:
         """A message with these texts in the place of its blocks, and with only the blocks that are `kept`."""
         entry = self._history.entries[index]
-        unthink = self._stored.remove_thinking and index < self._stored.unbound and entry.thinking_count
+        unthink = self._stored.remove_thinking and index < self._stored.stale_thinking_before and entry.thinking_count
         kept = kept if kept and len(kept) < len(entry.message.blocks) else None
         if not (texts or kept or unthink or index in self._uncited):
             return index

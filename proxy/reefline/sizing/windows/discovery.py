@@ -74,7 +74,10 @@ def _ollama(answer: Any, model: str) -> Window | None:
     names = (model.lower(), f"{model.lower()}:latest")
     loaded = [entry for entry in answer["models"] if str(_at(entry, "name") or _at(entry, "model")).lower() in names]
     return Window(
-        _smallest(*(_at(entry, "context_length") for entry in loaded)), "upstream:ollama", sure=True, truncates=True
+        _smallest(*(_at(entry, "context_length") for entry in loaded)),
+        "upstream:ollama",
+        authoritative=True,
+        truncates=True,
     )
 
 
@@ -86,7 +89,7 @@ def _lm_studio(answer: Any, model: str) -> Window | None:
         for instance in _list(entry, "loaded_instances")
         if model in (_at(instance, "id"), _at(entry, "key"))
     ]
-    return Window(_smallest(*sizes), "upstream:lmstudio", sure=True, truncates=True) if entries else None
+    return Window(_smallest(*sizes), "upstream:lmstudio", authoritative=True, truncates=True) if entries else None
 
 
 class Probe(NamedTuple):

@@ -88,7 +88,7 @@ def _resized(window: Window | None, lesson: Lesson) -> Window:
     if (
         window.size
         and lesson.limit >= window.size
-        and (window.sure or lesson.conversation or lesson.limit == window.size)
+        and (window.authoritative or lesson.conversation or lesson.limit == window.size)
     ):
         return window
     source = "inferred" if lesson.conversation else "learned"

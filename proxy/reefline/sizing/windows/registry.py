@@ -159,12 +159,14 @@ class Windows:
         if (model := self._models.get(key)) is None:
             size = self._settings.policy(query.route.name, query.model).window
             user = (
-                Window(size, "flag" if "window" in self._settings.explicit else "config", sure=True) if size else None
+                Window(size, "flag" if "window" in self._settings.explicit else "config", authoritative=True)
+                if size
+                else None
             )
             model = self._models[key] = _Model(user, catalogue.listed(query.model))
             if query.ollama is not None:
                 model.probe, model.urgent = OLLAMA, False
-                model.take(Window(query.requested, "upstream:ollama", sure=True, truncates=True))
+                model.take(Window(query.requested, "upstream:ollama", authoritative=True, truncates=True))
         return model
 
     def _ask_if_due(self, model: _Model, query: WindowQuery) -> None:
@@ -186,7 +188,7 @@ class Windows:
             elif window.size or not model.upstream:  # an idle model is unloaded, and most likely comes back as it was
                 model.take(window)
             model.urgent = not window.size and model.probe is not OLLAMA
-            wait = UNLOADED_S if model.urgent else RELOADABLE_S if window.sure else ASK_AGAIN_S
+            wait = UNLOADED_S if model.urgent else RELOADABLE_S if window.authoritative else ASK_AGAIN_S
         else:
             starting = not self._discovery.reached(query.route)
             wait = UNLOADED_S if starting else BACK_OFF_S[min(model.failures, len(BACK_OFF_S) - 1)]

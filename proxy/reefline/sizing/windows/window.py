@@ -14,14 +14,14 @@ LOCAL_SERVERS = ("upstream:ollama", "upstream:llama.cpp", "upstream:lmstudio", "
 _CREDENTIALS = ("authorization", "x-api-key", "api-key", "x-goog-api-key")
 
 
-class Window(msgspec.Struct, frozen=True, omit_defaults=True):
+class Window(msgspec.Struct, frozen=True):
     size: int | None
     """In tokens. None if it is unknown."""
     source: str
     """flag, config, upstream:SERVER, catalogue, learned (a refusal named it) or inferred (it named no figure)."""
     reserves: Reserves = "some"
     """How much of the requested output the server counts against `size`; "some" if that is unknown."""
-    sure: bool = False
+    authoritative: bool = msgspec.field(default=False, name="sure")
     """The user set it, or the server would truncate silently. Only then may Reefline refuse by itself."""
     max_bytes: int | None = None
     max_images: int | None = None

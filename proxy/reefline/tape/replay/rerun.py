@@ -110,7 +110,7 @@ class ReplayPipeline:
         if now != then:
             source = "flag" if "window" in self._settings.explicit else "config"
             learned = [each for each in seen.get("window", ())[1:] if each and (each["size"] or 0) < (now or 0)]
-            seen["window"] = [Window(now, source, sure=True) if now else None, *learned]
+            seen["window"] = [Window(now, source, authoritative=True) if now else None, *learned]
         return now != then
 
 
