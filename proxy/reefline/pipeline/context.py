@@ -128,7 +128,9 @@ def context_of(
     dialect, headers, model = body.dialect, request.headers, model_of(endpoint, body)
     previous, betas = earlier.find(body, model), dialect.betas(body, headers)
     opening = previous.opening if previous else body.opening().content_hash
-    loading = {name: body.value(name) for name in _OLLAMA_LOADING if name in body.fields and body.value(name)}
+    loading = None
+    if dialect.name == "ollama":
+        loading = {name: value for name in _OLLAMA_LOADING if (value := body.value(name))}
     query = WindowQuery(
         request.route,
         model,
@@ -136,7 +138,7 @@ def context_of(
         betas,
         headers,
         agent_signs.conversation_of(opening, model, headers),
-        loading if dialect.name == "ollama" else None,
+        loading,
         dialect.requested_window(body),
     )
     return RequestContext(

@@ -65,7 +65,8 @@ _MEASURES = {"bytes": Draft.size, "images": _images, "messages": _messages, "str
 
 def excess(draft: Draft, window: Window | None) -> tuple[str, int]:
     """The first limit besides tokens that a draft is over, and by how much."""
-    for kind, measure in _MEASURES.items():
+    limited = window and (window.max_bytes or window.max_images or window.max_messages or window.max_string)
+    for kind, measure in _MEASURES.items() if limited else ():
         if (limit := getattr(window, f"max_{kind}", None)) and (size := measure(draft)) > limit:
             return kind, size - limit
     return "", 0

@@ -1,7 +1,6 @@
 """Finds how large a request may be: by its window, the user's settings, and the point at which its client compacts."""
 
 from collections.abc import Sequence
-from itertools import groupby
 
 from reefline.pipeline.context import RequestContext, Room
 from reefline.sizing.pressure import prior_ratio
@@ -9,7 +8,6 @@ from reefline.sizing.windows import Window, Windows, catalogue
 from reefline.sizing.windows.lessons import Lesson
 from reefline.wire.agent_signs import compaction_point
 from reefline_rules import policy
-from reefline_rules.conversation import Role
 
 _BYTES_PER_TOKEN, _RECENT_MESSAGES = 4.2, 100
 _UNTOUCHED = 0.55  # of the window
@@ -31,7 +29,10 @@ async def find_room(context: RequestContext, windows: Windows, guesses: Sequence
 
     prefer = settings.prefer
     if prefer not in ("cost", "context"):
-        priced = await _has_price(context, windows, window, limits("cost").trigger)
+        hosted = not (window and window.local)
+        priced = hosted and (
+            bool(catalogue.listed(context.model)) or await _is_priced(context, windows, limits("cost"))
+        )
         prefer = "cost" if hook.record_or_replay("priced", priced) else "context"
     return Room(window, limits(prefer), bool(seen))
 
@@ -39,11 +40,10 @@ async def find_room(context: RequestContext, windows: Windows, guesses: Sequence
 def _pace(context: RequestContext, window: Window | None) -> policy.Pace:
     """By bytes, so that nothing has to be counted and the same request always has the same trigger."""
     body, per_byte = context.body, prior_ratio(context.model, "o200k") / _BYTES_PER_TOKEN
-    first = body.first_model_index()
-    recent = body.entries[max(first, len(body.entries) - _RECENT_MESSAGES) :]
-    steps = sum(role is Role.MODEL for role, _ in groupby([entry.message.role for entry in recent]))
-    opening = sum(entry.size for entry in (*body.preamble.values(), *body.entries[:first]))
-    step = sum([entry.size for entry in recent]) / max(steps, 1)
+    links, first = body.links, max(body.first_model_index() - 1, 0)
+    since = links[max(first, len(links) - _RECENT_MESSAGES - 1)]
+    opening = len(body.data) - (links[-1].end - links[first].end)
+    step = (links[-1].end - since.end) / max(links[-1].steps - since.steps, 1)
     return policy.Pace(opening * per_byte, step * per_byte, int(((window and window.size) or 0) * _UNTOUCHED))
 
 
@@ -59,14 +59,10 @@ def _seen_compaction(context: RequestContext, windows: Windows, expected: int | 
     return next((lesson.limit for lesson in lessons if lesson.binds(context.query)), 0)
 
 
-async def _has_price(context: RequestContext, windows: Windows, window: Window | None, trigger: int | None) -> bool:
+async def _is_priced(context: RequestContext, windows: Windows, limits: policy.Limits) -> bool:
     """The price list is slow to read. It is asked as a request grows, and waited for only once a relief is possible."""
-    size = len(context.body.data)
-    if (window and window.local) or not trigger:
-        return False
-    if catalogue.listed(context.model):
-        return True
-    if size <= trigger // 4:
+    size, trigger = len(context.body.data), limits.trigger
+    if not trigger or size <= trigger // 4:
         return False
     listing = windows.listing(context.query)
     return (size > trigger or listing.done()) and (await listing).priced

@@ -21,7 +21,8 @@ from reefline.formats.plan import StoredPlan
 from reefline.plans.draft import Draft, Head
 from reefline.plans.render import render
 from reefline.store.base import Archived, PlanBinding, Store
-from reefline.wire.body import Link, RequestBody
+from reefline.wire.body import RequestBody
+from reefline.wire.body_reader import MAX_MESSAGES
 from reefline.wire.messages import Counter
 from reefline_rules.plan import Original
 
@@ -60,6 +61,7 @@ class Plans:
         self._store = store
         self._prefix = "shadow:" if shadow else ""  # what was never sent must not bind a later run
         self._offering: set[asyncio.Task[str]] = set()
+        self._never_in_version_1 = LRUCache[bytes, bool](4096)
         self._secret = secrets.token_bytes(16)
         self._plans = LRUCache[str, _Cached](_CACHE_BYTES, lambda cached: _weight(cached.size))
         self._heads = LRUCache[str, tuple[bytes, Head]](_CACHE_BYTES, lambda each: _weight(len(each[1].data)))
@@ -168,9 +170,18 @@ class Plans:
         await self._store.plans.put_plan(id, data, cites, texts)
 
     async def _matching(self, body: RequestBody, suffix: str, shallowest: int) -> list[PlanBinding]:
-        opening, found = body.opening(), list[PlanBinding]()
-        for root in dict.fromkeys((opening.clockless_hash, opening.content_hash)):
-            found += await self._store.plans.bindings(self._family(root) + suffix, shallowest, len(body.links))
+        opening, plans = body.opening(), self._store.plans
+        found = await plans.bindings(self._family(opening.clockless_hash) + suffix, shallowest, len(body.links))
+        # Version 1 named a family with the clock. No such family grows now, so an empty one stays empty.
+        if (
+            (old := opening.content_hash) != opening.clockless_hash
+            and not suffix
+            and old not in self._never_in_version_1
+        ):
+            if earlier := await plans.bindings(self._family(old), 0, MAX_MESSAGES):
+                found = [*found, *(binding for binding in earlier if binding.depth >= shallowest)]
+            else:
+                self._never_in_version_1[old] = True
         found = [binding for binding in found if matches(body, binding)]
         return sorted(found, key=lambda binding: (binding.depth, binding.revision), reverse=True)
 
@@ -223,12 +234,9 @@ class Plans:
         """A binding's family and key. A plan that edits the opening turn holds only for that turn's clock."""
         assert draft.stored
         cuts, body = draft.stored.plan.cuts, draft.body
-        exact = draft.stored.version == 1 or bool(cuts and cuts[0].at.message < body.first_model_index())
-
-        def key(link: Link) -> bytes:
-            return link.content_hash if exact else link.clockless_hash
-
-        return self._family(key(body.opening())), key(body.links[depth - 1])
+        exact = bool(cuts and cuts[0].at.message < body.first_model_index())
+        link = body.links[depth - 1]
+        return self._family(body.opening().clockless_hash), link.content_hash if exact else link.clockless_hash
 
     def _family(self, root_hash: bytes) -> str:
         return self._prefix + root_hash[:16].hex()

@@ -40,7 +40,7 @@ class PreviousRequest:
 
     async def figures(self) -> Counted:
         """Several requests may wait for them, so one whose client leaves must not cancel them."""
-        return await asyncio.shield(self.counted)
+        return self.counted.result() if self.counted.done() else await asyncio.shield(self.counted)
 
 
 class PreviousRequests:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from hashlib import sha256
 
 from reefline.wire.body import RequestBody
@@ -108,10 +109,14 @@ AGENTS = (
 
 
 def agent_of(headers: Mapping[str, str]) -> Agent | None:
-    names = headers.get("User-Agent", "").lower(), headers.get("originator", "").lower()
     if "x-claude-code-session-id" in headers:
         return AGENTS[0]
-    return next((agent for agent in AGENTS if any(name.startswith(agent.user_agent) for name in names)), None)
+    return _named(headers.get("User-Agent", "")[:40]) or _named(headers.get("originator", "")[:40])
+
+
+@lru_cache(maxsize=64)
+def _named(name: str) -> Agent | None:
+    return next((agent for agent in AGENTS if name.lower().startswith(agent.user_agent)), None)
 
 
 def compaction_point(

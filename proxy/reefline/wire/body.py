@@ -3,9 +3,9 @@
 import asyncio
 import re
 from bisect import bisect
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from hashlib import sha256
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from reefline.wire.dialects import Dialect
@@ -42,6 +42,8 @@ class Link(NamedTuple):
     live_from: int = 0
     """The provider ignores the messages before this index."""
     tools: ToolSigns = NO_TOOLS
+    steps: int = 0
+    role: Role = Role.SYSTEM
     reached: Role = Role.SYSTEM
     """SYSTEM while there has been nothing else, then CLIENT until the model's first turn, then MODEL."""
 
@@ -63,6 +65,8 @@ class Link(NamedTuple):
             self.media + len(entry.media or ()),
             index if entry.restarts else self.live_from,
             self.tools.plus(entry.tools),
+            self.steps + (role is Role.MODEL and self.role is not Role.MODEL),
+            role,
             reached,
         )
 
@@ -116,11 +120,14 @@ class RequestBody:
         return signs
 
     def first_model_index(self) -> int:
-        return self._count_to_model(self.entries)
+        return bisect(self.links, 0, key=attrgetter("steps"))
 
     def last_model_end(self) -> int:
         """How many messages there are up to and including the model's last."""
-        return len(self.entries) - self._count_to_model(reversed(self.entries))
+        end = len(self.links) if self.links[-1].steps else 0
+        while end and self.links[end - 1].role is not Role.MODEL:
+            end -= 1
+        return end
 
     def opening(self) -> Link:
         """The link of the last message before the model's first."""
@@ -128,7 +135,7 @@ class RequestBody:
 
     def unloaded(self) -> int:
         """How many messages, from the first, lack their text."""
-        return bisect(self.entries, False, key=lambda entry: entry.loaded)
+        return bisect(self.entries, False, key=attrgetter("loaded"))
 
     def messages(self) -> list[Message]:
         """As the provider reads them: those that it ignores are empty."""
@@ -162,6 +169,3 @@ class RequestBody:
 
     def _put(self, loaded: list[WireMessage]) -> None:
         self.entries[: len(loaded)] = loaded
-
-    def _count_to_model(self, entries: Iterable[WireMessage]) -> int:
-        return next((n for n, entry in enumerate(entries) if entry.message.role is Role.MODEL), len(self.entries))

@@ -101,7 +101,7 @@ def loads(data: bytes) -> Any:
         value = _EXACT.decode(data.decode())
     except ValueError as error:
         raise Unreadable("not-json") from error
-    if len(data) > 2 * MAX_DEPTH:
+    if len(data) > 2 * MAX_DEPTH and data.count(b"[") + data.count(b"{") > MAX_DEPTH:
         _check_depth(value)
     return value
 

@@ -17,7 +17,7 @@ from reefline.wire.identity import ParsedMessage, parse_message
 from reefline.wire.json_spans import loads
 from reefline.wire.media import MediaRule, rule_for
 from reefline.wire.tokens import Tokenizer
-from reefline.wire.tool_signs import ToolSigns, signs_in
+from reefline.wire.tool_signs import NO_TOOLS, ToolSigns, signs_in
 from reefline_rules.conversation import Block, Kind, Message, Role
 
 INLINE_BYTES = 96_000
@@ -61,10 +61,14 @@ class WireMessage:
     def __init__(self, digest: bytes, size: int, parsed: ParsedMessage, tools: ToolSigns) -> None:
         self.digest, self.size, self.tools, self.loaded = digest, size, tools, True
         self.message, self.identity, self.restarts = parsed.message, parsed.identity, parsed.restarts
-        self.media, blocks = parsed.media or None, parsed.message.blocks
-        self.thinking_count = sum([block.kind is Kind.THINKING for block in blocks])
-        self.images = sum([block.kind is Kind.MEDIA and not block.document for block in blocks])
-        self.longest = max([len(block.text) for block in blocks if block.kind is not Kind.MEDIA], default=0)
+        self.media = parsed.media or None
+        self.thinking_count = self.images = self.longest = 0
+        for block in parsed.message.blocks:
+            if block.kind is Kind.MEDIA:
+                self.images += not block.document
+            else:
+                self.thinking_count += block.kind is Kind.THINKING
+                self.longest = max(self.longest, len(block.text))
         self.tally, self.counted_by = Tally(), ""
         self.counting: asyncio.Future[None] | None = None
 
@@ -94,8 +98,9 @@ class MessageCache:
         digest = sha256(raw).digest()
         if (entry := self._known.get((dialect.name, digest))) is None:
             parsed = parse_message(dialect, loads(bytes(raw)))
-            blocks = parsed.message.blocks if parsed.message.role is Role.SYSTEM else ()
-            tools = signs_in("\n".join([block.text for block in blocks if block.kind is Kind.OPAQUE]))
+            tools = NO_TOOLS
+            if parsed.message.role is Role.SYSTEM:
+                tools = signs_in("\n".join([each.text for each in parsed.message.blocks if each.kind is Kind.OPAQUE]))
             entry = self._known.setdefault((dialect.name, digest), WireMessage(digest, len(raw), parsed, tools))
         return entry
 
