@@ -92,7 +92,7 @@ def _resized(window: Window | None, lesson: Lesson) -> Window:
     ):
         return window
     source = "inferred" if lesson.conversation else "learned"
-    return replace(window, size=lesson.limit, source=source, sure=window.truncates)
+    return replace(window, size=lesson.limit, source=source, authoritative=window.truncates)
 
 
 def from_refusal(
