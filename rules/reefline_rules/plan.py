@@ -43,6 +43,8 @@ class Options:
     """A shell command that recalls. Markers name it if there is no recall tool and the agent has used a shell."""
     has_tools: bool = True
     """Whether the request offers tools. A model that has none, and has taken no action, is told to look nothing up."""
+    instructions: str = ""
+    """System text that stands outside the messages. It may show that the model writes its actions as text."""
     output_patterns: tuple[str, ...] = ()
     """Regular expressions. A user's message that follows the model's turn and opens with one is a tool's output."""
 

@@ -78,9 +78,12 @@ class Planner:
     def transcript(self, messages: Sequence[Message], options: Options | None = None) -> Transcript:
         """The messages as steps. The next question is mostly about the same history, so the last answer is kept."""
         last, patterns = self._last, options.output_patterns if options else ()
-        if (asked := tuple(messages)) != last.messages or patterns != last.signs.patterns:
+        asked, instructions = tuple(messages), options.instructions if options else ""
+        if (asked, patterns, instructions) != (last.messages, last.signs.patterns, last.instructions):
             first = next((message for message in asked if message.role is Role.MODEL), None)
-            last = self._last = Transcript(asked, self._cache, patterns, self._earlier.get(first) if first else None)
+            last = self._last = Transcript(
+                asked, self._cache, patterns, self._earlier.get(first) if first else None, instructions
+            )
             if first:
                 self._earlier[first] = last.remains()
         return last

@@ -80,6 +80,15 @@ def test_the_general_rule_finds_a_format_without_its_row(name, monkeypatch):
     check_an_agents_run(KNOWN[name])
 
 
+def test_system_text_outside_the_messages_shows_that_the_model_acts():
+    def tokens_after_relief(instructions):
+        talk = Talk("Fix the tide tables.")
+        act(talk, UNSEEN["a budget"], 30)
+        return talk.relieve(8000, has_tools=False, instructions=instructions).tokens
+
+    assert tokens_after_relief("Give one command a turn.") < 8500 < tokens_after_relief("Be kind.")
+
+
 def test_output_gets_facts_and_keeps_its_header():
     talk = Talk()
     for code, text in ((1, prose(100)), (0, "Built.")):

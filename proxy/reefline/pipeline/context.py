@@ -167,5 +167,6 @@ def options_for(body: RequestBody, settings: Settings, policy: Policy, salt: str
         tools.recall,
         recall_command=settings.recall_command,
         has_tools=tools.offered,
+        instructions=body.instructions(),
         output_patterns=settings.output_patterns,
     )

@@ -44,9 +44,10 @@ class Transcript:
         cache: BlockCache,
         patterns: tuple[str, ...] = (),
         earlier: Remains | None = None,
+        instructions: str = "",
     ) -> None:
         """`patterns` are the user's own marks of output. `earlier` only saves work."""
-        self.messages, self._cache = messages, cache
+        self.messages, self._cache, self.instructions = messages, cache, instructions
         shared = earlier.finished_steps(messages) if earlier and earlier.signs.patterns == patterns else []
         self.signs: OutputSigns = earlier.signs if earlier and shared else OutputSigns(patterns)
         self.steps: list[Step] = self._read_steps(shared)
@@ -90,7 +91,9 @@ class Transcript:
         """An agent with native results needs no text protocol, so there a recurring header is a person's."""
         replies = [] if any(step.is_native for step in self.steps) else [s.reply for s in self.steps if s.reply]
         opening = (block.text for message in self.messages[: self.steps[0].end] for block in message.blocks)
-        of_acting = any(reply.keys for reply in replies) and any(map(headers.speaks_of_acting, opening))
+        of_acting = any(reply.keys for reply in replies) and any(
+            map(headers.speaks_of_acting, (self.instructions, *opening))
+        )
         is_template = sum(step.has_bare_context for step in self.steps) >= _TEMPLATE_TURNS
         return OutputSigns(self.signs.patterns, frozenset(headers.learn(replies, of_acting)), is_template)
 
