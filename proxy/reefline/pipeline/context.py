@@ -167,6 +167,6 @@ def options_for(body: RequestBody, settings: Settings, policy: Policy, salt: str
         tools.recall,
         recall_command=settings.recall_command,
         has_tools=tools.offered,
-        instructions=body.instructions(),
+        instructions="".join(block.text for entry in body.system() for block in entry.message.blocks),
         output_patterns=settings.output_patterns,
     )

@@ -152,7 +152,7 @@ def is_subagent(headers: Mapping[str, str]) -> bool:
 
 def project_of(body: RequestBody) -> str:
     """The name of the folder that the client says it works in."""
-    texts = _texts([*_system(body), *body.entries[: body.first_model_index()]])
+    texts = _texts([*body.system(), *body.entries[: body.first_model_index()]])
     path = next((found[1] for text in texts if (found := _FOLDER.search(text))), "")
     return re.split(r"[/\\]", path.strip().rstrip("/\\"))[-1][:80]
 
@@ -160,7 +160,7 @@ def project_of(body: RequestBody) -> str:
 def asks_to_compact(agent: Agent, body: RequestBody, headers: Mapping[str, str]) -> bool:
     if '"compaction"' in headers.get(_CODEX_TURN, ""):
         return True
-    texts = _texts([*_system(body), body.entries[0], *body.entries[-2:]])
+    texts = _texts([*body.system(), body.entries[0], *body.entries[-2:]])
     return any(re.search(agent.asks_to_compact, text[:_READ]) for text in texts)
 
 
@@ -177,10 +177,6 @@ def has_resumed(agent: Agent, body: RequestBody) -> bool:
 def shows_typed_compaction(agent: Agent, body: RequestBody, headers: Mapping[str, str]) -> bool:
     texts = [headers.get(_CODEX_TURN, ""), *_texts(body.entries if has_resumed(agent, body) else ())]
     return bool(agent.typed_compaction) and any(agent.typed_compaction in text for text in texts)
-
-
-def _system(body: RequestBody) -> list[WireMessage]:
-    return [entry for name, entry in body.preamble.items() if name in body.dialect.system_fields]
 
 
 def _texts(entries: Iterable[WireMessage]) -> list[str]:

@@ -119,10 +119,9 @@ class RequestBody:
             signs = signs.plus(entry.tools)
         return signs
 
-    def instructions(self) -> str:
+    def system(self) -> list[WireMessage]:
         """The system text, where it stands outside the messages."""
-        fields = (self.preamble[name] for name in self.dialect.system_fields if name in self.preamble)
-        return next((entry.message.blocks[0].text for entry in fields), "")
+        return [self.preamble[name] for name in self.dialect.system_fields if name in self.preamble]
 
     def first_model_index(self) -> int:
         return bisect(self.links, 0, key=attrgetter("steps"))
