@@ -6,8 +6,9 @@ Messages are shared between requests. Threads may read them, but only the event 
 import asyncio
 from collections.abc import Iterable, Sequence
 from copy import copy
-from dataclasses import replace
+from dataclasses import fields, replace
 from hashlib import sha256
+from operator import attrgetter
 from typing import NamedTuple
 from weakref import WeakValueDictionary
 
@@ -23,6 +24,7 @@ from reefline_rules.conversation import Block, Kind, Message, Role
 INLINE_BYTES = 96_000
 """More text than this is parsed and counted off the event loop."""
 _FRAMING_TOKENS = 4
+_SAID = attrgetter(*(field.name for field in fields(Block) if field.name != "tokens"))
 NO_TEXT = {role: Message(role, ()) for role in Role}
 
 
@@ -84,6 +86,12 @@ class WireMessage:
         light.message, light.loaded = NO_TEXT[self.message.role], False
         return light
 
+    def share_count(self, other: "WireMessage") -> None:
+        """Take over the count of the same blocks in another spelling, and with it all that the planner knows."""
+        counted_by, message, tally = other.counted_by, other.message, other.tally
+        if self.media == other.media and list(map(_SAID, self.message.blocks)) == list(map(_SAID, message.blocks)):
+            self.counted_by, self.message, self.tally = counted_by, message, tally
+
     def needs(self, counter: Counter) -> bool:
         return self.counted_by != (counter.name if self.media else counter.tokenizer.unit)
 
@@ -93,6 +101,7 @@ class MessageCache:
 
     def __init__(self) -> None:
         self._known: WeakValueDictionary[tuple[str, bytes], WireMessage] = WeakValueDictionary()
+        self._by_identity: WeakValueDictionary[bytes, WireMessage] = WeakValueDictionary()
 
     def message(self, dialect: Dialect, raw: bytes | memoryview) -> WireMessage:
         digest = sha256(raw).digest()
@@ -101,7 +110,10 @@ class MessageCache:
             tools = NO_TOOLS
             if parsed.message.role is Role.SYSTEM:
                 tools = signs_in("\n".join([each.text for each in parsed.message.blocks if each.kind is Kind.OPAQUE]))
-            entry = self._known.setdefault((dialect.name, digest), WireMessage(digest, len(raw), parsed, tools))
+            entry = WireMessage(digest, len(raw), parsed, tools)
+            if respelled := self._by_identity.get(entry.identity):  # as when the client has moved its cache mark
+                entry.share_count(respelled)
+            entry = self._by_identity[entry.identity] = self._known.setdefault((dialect.name, digest), entry)
         return entry
 
     def preamble(self, raw: bytes | memoryview, is_tools: bool) -> WireMessage:
@@ -154,8 +166,8 @@ async def _count_in_thread(entries: list[WireMessage], counter: Counter) -> None
 def _keep(entries: list[WireMessage], measured: list[tuple[Message, Tally]], counter: Counter) -> None:
     for entry, (message, tally) in zip(entries, measured, strict=True):
         if entry.needs(counter):  # the planner caches by message, so one that is counted already must stay
-            entry.message, entry.tally = message, tally
-            entry.counted_by = counter.name if entry.media else counter.tokenizer.unit
+            counted_by = counter.name if entry.media else counter.tokenizer.unit
+            entry.message, entry.tally, entry.counted_by = message, tally, counted_by
 
 
 def _measure(entries: list[WireMessage], counter: Counter) -> list[tuple[Message, Tally]]:
