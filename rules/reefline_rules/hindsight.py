@@ -1,15 +1,15 @@
 """Whether a cut turned out to be wrong, judged by what the model did afterwards."""
 
 from collections import defaultdict
-from itertools import takewhile
 
-from reefline_rules.analysis.tools import Act, file_name, read_call
+from reefline_rules.analysis.tools import CHANGES, READS, Act, file_name, read_call
 from reefline_rules.analysis.transcript import Transcript
 from reefline_rules.conversation import Kind, Message, Role
 from reefline_rules.plan import Plan, Regret
 from reefline_rules.render.markers import FACTS, MARKER_ID
 
 _CHAPTER = "chapter"
+_NOT_FOR_OUTPUT = (*CHANGES, Act.TODO)
 
 
 class Hindsight:
@@ -24,16 +24,17 @@ class Hindsight:
         self._hidden: dict[bytes, tuple[str, tuple[str, ...]]] = {}
         self._by_file = defaultdict[str, set[bytes]](set)
         cuts = {cut.at: cut.reason for cut in plan.cuts if cut.reason not in FACTS}
-        folded = {number for fold in plan.folds for number in range(fold.start, fold.end)}
-        for entry in takewhile(lambda entry: entry.at.message < end, transcript.entries):
-            call = entry.call
-            if entry.block.kind is Kind.CALL:
-                self._hidden.pop(call.signature, None)
-                self._note_change(call.act, call.paths)
-            elif entry.is_output and entry.call_block:
-                reason = _CHAPTER if entry.at.message in folded else cuts.get(entry.at)
-                if reason and call.act not in (Act.WRITE, Act.EDIT, Act.TODO):
-                    paths = call.paths if call.act in (Act.READ, Act.VIEW) else ()
+        folded = plan.folded()
+        for step in transcript.steps:
+            for entry in step.calls:
+                if entry.at.message < end:
+                    self._hidden.pop(entry.call.signature, None)
+                    self._note_change(entry.call.act, entry.call.paths)
+            for entry in step.outputs:
+                call, number = entry.call, entry.at.message
+                reason = _CHAPTER if number in folded else cuts.get(entry.at)
+                if reason and entry.call_block and number < end and call.act not in _NOT_FOR_OUTPUT:
+                    paths = call.paths if call.act in READS else ()
                     self._hidden[call.signature] = reason, paths
                     for name in map(file_name, paths or ("",)):
                         self._by_file[name].add(call.signature)
@@ -55,7 +56,7 @@ class Hindsight:
 
     def _note_change(self, act: Act, changed: tuple[str, ...]) -> None:
         """After an edit, any command may give new output, and so may a read of that file."""
-        if act in (Act.WRITE, Act.EDIT):
+        if act in CHANGES:
             for name in ("", *map(file_name, changed)):
                 for signature in self._by_file.pop(name, ()):
                     paths = self._hidden.get(signature, ("", ()))[1]

@@ -129,6 +129,10 @@ class Plan:
         edited = (*(cut.at.message for cut in self.cuts[-1:]), *self.uncited[-1:])
         return max([0, *(number + 1 for number in edited), *(fold.end for fold in self.folds[-1:])])
 
+    def folded(self) -> set[int]:
+        """The numbers of the messages in its folds."""
+        return set[int]().union(*(range(fold.start, fold.end) for fold in self.folds))
+
     @property
     def saved(self) -> int:
         edits: tuple[Cut | Fold, ...] = (*self.cuts, *self.folds)
@@ -137,11 +141,11 @@ class Plan:
 
 @dataclass(frozen=True, slots=True)
 class Original:
-    """Something that a marker's id stands for. It is rendered only if the archive lacks it."""
+    """Something that a marker's id stands for. Its title and text are made only if the archive lacks it."""
 
     id: str
     kind: Literal["result", "media", "chapter"]
-    title: str
+    title: Callable[[], str]
     render: Callable[[], str]
 
 

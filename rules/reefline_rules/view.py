@@ -63,10 +63,10 @@ def makeup(transcript: Transcript, plan: Plan, options: Options) -> Makeup:
     pinned = find_pins(transcript, options).results
     cuts = {cut.at: cut.tokens_after for cut in plan.cuts}
     rewritten = {rewrite.at for fold in plan.folds for rewrite in fold.rewrites or ()}
-    folded = {number for fold in plan.folds for number in range(fold.start, fold.end)}
-    kept = {at for fold in plan.folds for at in fold.keep}
+    folded, kept = plan.folded(), {at for fold in plan.folds for at in fold.keep}
+    gone = folded - {at.message for at in kept}
     sizes: dict[PlacedBlock, int] = {}
-    for entry in transcript.entries:
+    for entry in [entry for entry in transcript.entries if entry.at.message not in gone]:
         is_spoken = entry.block.kind in (Kind.USER, Kind.SYSTEM)
         if entry.at in cuts and not is_spoken:
             sizes[entry] = min(entry.block.tokens, cuts[entry.at])

@@ -166,7 +166,7 @@ class Plans:
     ) -> None:
         missing = set(await self._store.archive.missing([original.id for original in originals]))
         absent = [original for original in originals if original.id in missing]
-        texts = await asyncio.to_thread(lambda: [Archived(o.id, o.kind, o.title, o.render(), caller) for o in absent])
+        texts = await asyncio.to_thread(lambda: [Archived(o.id, o.kind, o.title(), o.render(), caller) for o in absent])
         await self._store.plans.put_plan(id, data, cites, texts)
 
     async def _matching(self, body: RequestBody, suffix: str, shallowest: int) -> list[PlanBinding]:

@@ -14,7 +14,7 @@ from reefline_rules.analysis.clients import notices
 from reefline_rules.analysis.clients.actions import Action, find_action
 from reefline_rules.analysis.clients.outcomes import EDGE, Ending, read_ending
 from reefline_rules.analysis.passages import SplitText
-from reefline_rules.analysis.pieces import Context, Holds, Part
+from reefline_rules.analysis.pieces import NO_CONTEXT, Context, Holds, Part
 from reefline_rules.analysis.sizes import byte_size, slices, utf8
 from reefline_rules.analysis.tools import Call, file_name, files_named, read_call
 from reefline_rules.conversation import Block, Kind, Message
@@ -22,7 +22,7 @@ from reefline_rules.conversation import Block, Kind, Message
 _VOLATILE = re.compile(r'^(?:Chunk ID|Wall time)\b.*\n|"(?:chunk_id|wall_time_seconds)": ?[\w".]+,', re.MULTILINE)
 _PROSE_READ, _SPLIT_OVERHEAD = 20_000, 400
 _WORTH_A_PASS = 8000  # characters; less than this waits for more, since each pass has a fixed cost
-_NO_ENDING, _NO_CONTEXT = Ending(), Context()
+_NO_ENDING = Ending()
 
 WORK = (Kind.RESULT, Kind.CALL, Kind.PROSE)  # the blocks whose lines can be quoted
 
@@ -109,7 +109,7 @@ class BlockCache:
         self._splits = _SplitTexts(cache_bytes)
         self._read_ahead = WeakSet[Message]()
 
-    def pieces(self, message: Message, context: Context = _NO_CONTEXT) -> tuple[Piece, ...]:
+    def pieces(self, message: Message, context: Context = NO_CONTEXT) -> tuple[Piece, ...]:
         known = self._about(message).pieces
         if (found := known.get(context)) is None:
             found = known[context] = tuple(self._split_message(message, context))

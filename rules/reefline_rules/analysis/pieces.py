@@ -50,6 +50,9 @@ class Context(NamedTuple):
     bare_context: bool = False
 
 
+NO_CONTEXT = Context()
+
+
 class Part(NamedTuple):
     start: int
     end: int
@@ -143,6 +146,8 @@ def _few(marks: Iterable[Mark]) -> list[Mark]:
 
 def _around(inner: list[Part], outer: Part, text: str) -> list[Part]:
     """The inner parts, and the outer one in the gaps between them. White space goes with the part beside it."""
+    if not inner:
+        return [outer]
     parts, at = list[Part](), outer.start
     for part in inner:
         if text[at : part.start].strip():

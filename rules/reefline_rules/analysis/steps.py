@@ -10,9 +10,17 @@ from reefline_rules.analysis.clients.actions import Strength
 from reefline_rules.analysis.clients.headers import Reply
 from reefline_rules.analysis.clients.outcomes import Outcome
 from reefline_rules.analysis.passages import SplitText
-from reefline_rules.analysis.pieces import ACTION_ID, Context, Holds, Part
-from reefline_rules.analysis.tools import ATTACHED, UNKNOWN_CALL, Call
+from reefline_rules.analysis.pieces import ACTION_ID, NO_CONTEXT, Context, Holds, Part
+from reefline_rules.analysis.tools import ATTACHED, UNKNOWN_CALL, Act, Call
 from reefline_rules.conversation import BY_ORDER, Address, Block, Kind, Message, Role
+
+_SPOKEN, _MODELS, _RESULT, _MEDIA = (
+    (Kind.USER, Kind.SYSTEM),
+    (Kind.PROSE, Kind.THINKING, Kind.CALL),
+    Kind.RESULT,
+    Kind.MEDIA,
+)
+_CUTTABLE, _CONTROLS = (Holds.OUTPUT, Holds.ATTACHMENT), (Act.TODO, Act.CONTROL)
 
 
 @dataclass(slots=True, eq=False)
@@ -33,6 +41,18 @@ class PlacedBlock:
     call_block: "PlacedBlock | None" = None
     answers: list["PlacedBlock"] = field(default_factory=list)
     split: SplitText | None = None
+    is_users: bool = field(init=False)
+    """Whether this came from the user or the operator, so that it outlives its step."""
+    is_output: bool = field(init=False)
+    """Whether this is text that may be cut."""
+    is_native: bool = field(init=False)
+    """Whether this was sent in a tool's role, from which it must never move to another."""
+
+    def __post_init__(self) -> None:
+        block, whole = self.block, self.whole
+        self.is_users = block.kind in _SPOKEN or (block.kind is _MEDIA and not block.call_id)
+        self.is_output = self.part.holds in _CUTTABLE
+        self.is_native = whole.kind is _RESULT or (whole.kind is _MEDIA and bool(whole.call_id))
 
     @property
     def outcome(self) -> Outcome:
@@ -49,25 +69,16 @@ class PlacedBlock:
         return bool(self.outcome)
 
     @property
-    def is_users(self) -> bool:
-        """Whether this came from the user or the operator, so that it outlives its step."""
-        kind = self.block.kind
-        return kind in (Kind.USER, Kind.SYSTEM) or (kind is Kind.MEDIA and not self.block.call_id)
-
-    @property
-    def is_output(self) -> bool:
-        """Whether this is text that may be cut."""
-        return self.part.holds in (Holds.OUTPUT, Holds.ATTACHMENT)
-
-    @property
     def is_routine(self) -> bool:
         """Whether this is output that is not worth quoting once its step has folded."""
         return self.part.holds is Holds.ATTACHMENT and formats.is_routine_state(self.block.text)
 
     @property
-    def is_native(self) -> bool:
-        """Whether this was sent in a tool's role, from which it must never move to another."""
-        return self.whole.kind is Kind.RESULT or (self.whole.kind is Kind.MEDIA and bool(self.whole.call_id))
+    def is_plain(self) -> bool:
+        """Whether this is the model's own text or a tool's ordinary output, which an old step can simply take away."""
+        block = self.block
+        is_work = block.kind in _MODELS or (self.is_output and self.call.act not in _CONTROLS)
+        return is_work and not (block.cites or block.citable)
 
 
 @dataclass(slots=True, eq=False, weakref_slot=True)
@@ -78,6 +89,10 @@ class Step:
     start: int
     end: int
     entries: list[PlacedBlock] = field(default_factory=list)
+    calls: Sequence[PlacedBlock] = ()
+    outputs: Sequence[PlacedBlock] = ()
+    special: Sequence[PlacedBlock] = ()
+    """The entries that are not plain. Most steps have none, so a relief can pass over them quickly."""
     tokens: int = 0
     size: int = 0
     """In bytes."""
@@ -89,7 +104,7 @@ class Step:
     """Whether the client answered in a tool's role."""
     reply: Reply | None = None
     has_bare_context: bool = False
-    waiting: list[PlacedBlock] = field(default_factory=list)
+    waiting: Sequence[PlacedBlock] = ()
     """Its calls whose results had not all come by its end."""
     answers_steps: list[int] = field(default_factory=list)
     """The earlier steps whose calls have a late result here."""
@@ -123,18 +138,21 @@ class StepReader:
         native = step.is_native = any(block.kind is Kind.RESULT for _, message in replies for block in message.blocks)
         contexts = {} if native or not number else self._read_text_protocol(step, numbered, replies)
         for index, message in numbered:
-            context = contexts.get(index) or Context()
+            context = contexts.get(index, NO_CONTEXT)
             if message.role is Role.CLIENT:
                 context = self._of_client(step, message, context, native)
             self._place(step, index, message, context)
+        step.calls, step.outputs = tuple(self._calls), tuple([entry for entry in step.entries if entry.is_output])
+        step.special = tuple([entry for entry in step.entries if not entry.is_plain])
         step.tokens = sum([entry.block.tokens for entry in step.entries])
         step.size = sum([entry.info.size for entry in step.entries])
-        step.human = any(entry.info.human_text and entry.is_users for entry in step.entries)
+        step.human = any(entry.info.human_text and entry.is_users for entry in step.special)
         step.may_be_human = step.human or bool(step.reply and not step.reply.known)
         answered = {call.block.call_id for call in self._calls if call.answers} | {ACTION_ID}
         unanswered = [call for call in self._calls if call.block.call_id not in answered]
-        step.waiting = [call for call in self._calls if call.answers and call.answers[-1].block.running]
-        step.waiting += unanswered if len(unanswered) > len(self._orphans) else []  # some clients give no ids back
+        running = [call for call in self._calls if call.answers and call.answers[-1].block.running]
+        are_missing = len(unanswered) > len(self._orphans)  # some clients give no ids back
+        step.waiting = (*running, *(unanswered if are_missing else ()))
         return step
 
     def _read_text_protocol(

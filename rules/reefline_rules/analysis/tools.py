@@ -31,6 +31,9 @@ class Act(StrEnum):
     OTHER = "other"
 
 
+READS, CHANGES = (Act.READ, Act.VIEW), (Act.EDIT, Act.WRITE)
+FILE_ACTS = (*READS, *CHANGES)
+
 # Tool names, in lower case and without `_`, `-` or a namespace.
 _TOOLS = {
     Act.READ: "read readfile view viewfile readtextfile",
@@ -143,7 +146,7 @@ def read_call(block: Block) -> Call:
     else:
         act = _ACTS.get(name) or (Act.EDIT if patched else _act_by_arguments(arguments, path, command))
     paths = patched or (tuple(files_named(command)) if act is Act.VIEW else (path,) if path else ())
-    if act in (Act.READ, Act.VIEW) and any(file_name(path) == "SKILL.md" for path in paths):
+    if act in READS and any(file_name(path) == "SKILL.md" for path in paths):
         act = Act.CONTROL
     if act in (Act.READ, Act.WRITE, Act.EDIT):
         subject = ", ".join(map(short_path, paths[:3]))
@@ -152,7 +155,7 @@ def read_call(block: Block) -> Call:
     essence = sorted((name, str(value)) for name, value in arguments.items() if name not in _ASIDES)
     signature = hashlib.sha256(utf8(repr((block.tool, essence)))).digest()
     if act is not Act.READ:
-        changes = paths if act in (Act.WRITE, Act.EDIT) else _written_by(script)
+        changes = paths if act in CHANGES else _written_by(script)
         asks = name in _ASKS or (name == "code" and bool(_ASKS_IN_CODE.search(script)))
         talks = asks or name in _TALKS or (name == "code" and bool(_ENDS_IN_CODE.search(script)))
         return Call(block.tool, act, paths, clip(subject, 80), signature, changes=changes, asks=asks, talks=talks)
@@ -185,7 +188,7 @@ def arguments_of(block: Block) -> list[tuple[str, str]]:
 
 
 def files_named(text: str) -> list[str]:
-    return _FILE.findall(text)
+    return _FILE.findall(text) if "." in text else []
 
 
 def file_name(path: str) -> str:

@@ -1,9 +1,10 @@
 """A conversation as steps. A transcript never changes, so one that goes on from another shares its finished steps."""
 
+from bisect import bisect
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from itertools import chain, islice, takewhile
-from operator import call, is_
+from operator import attrgetter, call, is_
 from statistics import median
 from typing import NamedTuple
 from weakref import ref
@@ -13,7 +14,7 @@ from reefline_rules.analysis.clients import headers
 from reefline_rules.analysis.passages import SplitText
 from reefline_rules.analysis.sizes import estimate
 from reefline_rules.analysis.steps import OutputSigns, PlacedBlock, Step, StepReader
-from reefline_rules.conversation import Kind, Message, Role
+from reefline_rules.conversation import Address, Kind, Message, Role
 
 __all__ = ["FRAMING", "PlacedBlock", "Step", "Transcript"]
 
@@ -54,13 +55,17 @@ class Transcript:
         if (signs := self._learn()) != self.signs:
             self.signs = signs
             self.steps = self._read_steps([])
-        self.entries = list(chain.from_iterable([step.entries for step in self.steps]))
+        self.special = list(chain.from_iterable([step.special for step in self.steps]))
         self.tokens = sum([step.tokens for step in self.steps])
+
+    @cached_property
+    def entries(self) -> list[PlacedBlock]:
+        return list(chain.from_iterable([step.entries for step in self.steps]))
 
     @cached_property
     def results(self) -> list[PlacedBlock]:
         """The output, wherever it stands."""
-        return [entry for entry in self.entries if entry.is_output]
+        return list(chain.from_iterable([step.outputs for step in self.steps]))
 
     def remains(self) -> Remains:
         return Remains(list(map(ref, self.messages)), self.steps, self.signs)
@@ -70,7 +75,7 @@ class Transcript:
 
         def earlier_call(id: str) -> PlacedBlock | None:
             nonlocal listed, changes_shared
-            calls.update((e.block.call_id, e) for s in steps[listed:] for e in s.entries if e.block.kind is Kind.CALL)
+            calls.update((e.block.call_id, e) for s in steps[listed:] for e in s.calls)
             listed, call = len(steps), calls.get(id)
             changes_shared = changes_shared or bool(call and call.step < len(shared))
             return None if changes_shared else call
@@ -97,14 +102,19 @@ class Transcript:
         is_template = sum(step.has_bare_context for step in self.steps) >= _TEMPLATE_TURNS
         return OutputSigns(self.signs.patterns, frozenset(headers.learn(replies, of_acting)), is_template)
 
+    def at(self, address: Address) -> list[PlacedBlock]:
+        """The pieces of one block."""
+        step = self.steps[bisect(self.steps, address.message, key=attrgetter("start")) - 1]
+        return [entry for entry in step.entries if entry.at == address]
+
     def read(self, entry: PlacedBlock) -> SplitText:
         return entry.split or self.read_all([entry])[0]
 
     def read_all(self, entries: Iterable[PlacedBlock]) -> list[SplitText]:
         entries = list(entries)
-        unread = [entry for entry in entries if entry.split is None]
-        for entry, split in zip(unread, self._cache.split([(e.block, e.info) for e in unread]), strict=True):
-            entry.split = split
+        if unread := [entry for entry in entries if entry.split is None]:
+            for entry, split in zip(unread, self._cache.split([(e.block, e.info) for e in unread]), strict=True):
+                entry.split = split
         return [entry.split for entry in entries if entry.split]
 
     def text(self, entry: PlacedBlock) -> str:
@@ -124,7 +134,9 @@ class Transcript:
     def _unit(self) -> float:
         """Taken from prose where there is any, since markers are prose."""
         for kinds in ((Kind.USER, Kind.PROSE, Kind.SYSTEM), (Kind.RESULT, Kind.CALL)):
-            sized = (e for e in self.entries if e.block.kind in kinds and 120 < len(e.block.text) < 50_000)
+            sized = (
+                e for s in self.steps for e in s.entries if e.block.kind in kinds and 120 < len(e.block.text) < 50_000
+            )
             sample = list(islice(sized, 15))
             splits = zip(sample, self.read_all(sample), strict=True)
             if ratios := [(entry.block.tokens - FRAMING) / split.tokens for entry, split in splits]:
@@ -145,4 +157,4 @@ class Transcript:
 
     def request(self) -> PlacedBlock | None:
         """The last thing that a person wrote, outside any output."""
-        return next((entry for entry in reversed(self.entries) if entry.info.human_text and entry.is_users), None)
+        return next((entry for entry in reversed(self.special) if entry.info.human_text and entry.is_users), None)

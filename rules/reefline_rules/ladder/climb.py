@@ -47,12 +47,12 @@ class Ladder:
         transcript, layout = self.transcript, self.layout
         self.budget = budget = limits.meet(layout, self.budget)
         enough = min(budget.target, layout.floor() + budget.room) if budget.room else budget.target
-        if self._marked_size() > enough:
+        if not self._markers_suffice(enough):
             self._facts = find_facts(transcript, self.horizon)
             layout.marked.update({e: fact.reason for e, fact in self._facts.items() if e not in layout.pins.results})
         longest = max((len(entry.whole.text) for entry in transcript.results), default=0) if budget.max_string else 0
         is_within_limits = not (layout.released or layout.must_fold or longest > (budget.max_string or 0))
-        if self._marked_size() <= enough and is_within_limits:
+        if is_within_limits and self._markers_suffice(enough):
             self._stops["facts"] = "reached the target"
             stubs = {entry: layout.stub(entry) for entry in layout.marked}
             return self._relief(excerpts.cuts(transcript, stubs, self.options), [], None)
@@ -79,13 +79,14 @@ class Ladder:
         room = min(max(budget.target - floor, least), spare, max(budget.room or spare, gists))
         return self._fill(floor, room, self._choose_folded(room, least_index), verdicts)
 
-    def _marked_size(self) -> int:
-        return self.transcript.tokens - sum(e.block.tokens - self.layout.least(e) for e in self.layout.marked)
+    def _markers_suffice(self, enough: int) -> bool:
+        left = self.transcript.tokens - sum(entry.block.tokens for entry in self.layout.marked)
+        return left <= enough and left + sum(map(self.layout.least, self.layout.marked)) <= enough
 
     def _offload_old_media(self, floor: int) -> int:
         """A user's images outlive their steps, so they go, oldest first, once they would crowd out all else."""
         layout, newest = self.layout, len(self.transcript.messages) - NEWEST_MESSAGES
-        media = [entry for entry in self.transcript.entries if entry.block.kind is Kind.MEDIA]
+        media = [entry for entry in self.transcript.special if entry.block.kind is Kind.MEDIA]
         for entry in media[:-1]:
             if floor <= self.budget.target * (1 - LEAST_ROOM) or entry.at.message >= newest:
                 break
@@ -160,15 +161,15 @@ class Ladder:
         return max(map(len, [*texts, *(entry.whole.text for entry in uncut)]), default=0) > self.budget.max_string
 
     def _relief(self, cuts: list[Cut], folds: list[Fold], index: Index | None) -> Relief:
-        transcript, places = self.transcript, {cut.at for cut in cuts}
-        stated = [transcript.reach_of(fact.evidence) for entry, fact in self._facts.items() if entry.at in places]
+        transcript = self.transcript
+        cut_entries = [entry for cut in cuts for entry in transcript.at(cut.at)]
+        stated = [transcript.reach_of(self._facts[entry].evidence) for entry in cut_entries if entry in self._facts]
         edits = Plan(tuple(cuts), tuple(folds))
         starts = tuple(step.start for step in transcript.steps[1:] if folds and step.start < folds[-1].end)
         uncited = self._uncited(edits)
         reach = max(edits.reach, index.evidence_reach if index else 0, *stated, *(n + 1 for n in uncited[-1:]))
         plan = Plan(edits.cuts, edits.folds, reach, starts, uncited)
 
-        cut_entries = [entry for entry in transcript.entries if entry.at in places]
         originals = [excerpts.original(e, self.options) for e in sorted(cut_entries, key=lambda e: not e.is_users)]
         unique = {original.id: original for original in originals + (index.originals() if index else [])}
         tokens = transcript.tokens - plan.saved
@@ -196,7 +197,7 @@ class Ladder:
 
     def _uncited(self, plan: Plan) -> tuple[int, ...]:
         """Citations name documents by position. Those made under an earlier plan went by that plan's positions."""
-        entries, previous = self.transcript.entries, self._previous
+        entries, previous = self.transcript.special, self._previous
         citing = tuple(dict.fromkeys(entry.at.message for entry in entries if entry.block.cites))
         documents = [entry.at for entry in entries if entry.block.citable] if citing else []
         if not (previous.uncited or any(_removes(each, documents) for each in (plan, previous) if documents)):
@@ -206,6 +207,6 @@ class Ladder:
 
 def _removes(plan: Plan, blocks: list[Address]) -> bool:
     changed = {cut.at for cut in plan.cuts} | {each.at for fold in plan.folds for each in fold.rewrites or ()}
-    folded = {number for fold in plan.folds for number in range(fold.start, fold.end)}
+    folded = plan.folded()
     kept = {at for fold in plan.folds for at in fold.keep}
     return any(at in changed or (at.message in folded and at not in kept) for at in blocks)

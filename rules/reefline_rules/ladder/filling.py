@@ -35,9 +35,11 @@ def fill(
 ) -> Ranking | None:
     """Spend `room` on the sources, given the entries that the request shows `whole`."""
     by_entry, shown = {source.entry: source for source in sources}, set(whole)
+    numbers = {0, *(entry.step for entry in (*by_entry, *shown)), *range(horizon, len(transcript.steps))}
     entries = [
         entry
-        for entry in transcript.entries
+        for number in sorted(numbers)
+        for entry in transcript.steps[number].entries
         if (entry.step >= horizon and entry.block.kind in WORK)
         or (entry.block.kind in _STANDING and (entry.step >= horizon or not entry.step))
         or entry in by_entry

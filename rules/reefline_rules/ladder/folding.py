@@ -5,10 +5,9 @@ What is left goes to the lines that the ranking picks.
 
 from collections.abc import Mapping
 
-from reefline_rules.analysis.pieces import Holds
-from reefline_rules.analysis.tools import Act
 from reefline_rules.analysis.transcript import PlacedBlock, Step
-from reefline_rules.conversation import Kind, Role
+from reefline_rules.conversation import Kind
+from reefline_rules.ladder.carriers import Offer, offer_of
 from reefline_rules.ladder.layout import Layout
 from reefline_rules.plan import Fold
 from reefline_rules.ranking.sources import Source
@@ -42,12 +41,15 @@ class Folding:
             room -= self.index.name_changed_files(room - _ENTRY)
             room -= self._choose_gists(room, sum(step.tokens for step in steps))
             self._choose_carriers(room, slack / 2)
+        self._writer = FoldWriter(transcript, self.index, layout.options, layout.marked)
+        self._settled = [self._writer.fold(each) for each in self.segments if each.steps[-1].number < horizon]
+        """Nothing is quoted from before the horizon, so those folds are written once."""
 
     def sources(self) -> list[Source]:
         """The folded text that has a place to be quoted in."""
         layout, transcript = self._layout, self._layout.transcript
         in_index, attached, said = list[PlacedBlock](), list[PlacedBlock](), dict[PlacedBlock, Gist]()
-        for segment in (each for each in self.segments if each.steps[-1].number >= self._horizon):
+        for segment in self.segments[len(self._settled) :]:
             gist, host, own = segment.gist, segment.host, segment.attached()
             attached += filter(layout.is_quotable, own)
             said.update({entry: gist for entry in gist.prose if not gist.is_whole(entry)} if gist else {})
@@ -71,9 +73,8 @@ class Folding:
         return [entry for segment in self.segments for entry in self._whole_in(segment)]
 
     def folds(self, sources: Mapping[PlacedBlock, Source]) -> list[Fold]:
-        layout = self._layout
-        writer = FoldWriter(layout.transcript, self.index, layout.options, sources, layout.marked)
-        return [writer.fold(segment) for segment in self.segments]
+        writer = self._writer.going_on(sources)
+        return [*self._settled, *map(writer.fold, self.segments[len(self._settled) :])]
 
     def _whole_in(self, segment: Segment) -> list[PlacedBlock]:
         carrier = self._layout.transcript.steps[segment.host.step].entries if segment.host else ()
@@ -90,8 +91,10 @@ class Folding:
                 segments.append(Segment())
                 size = 0
             segment, staying, size = segments[-1], layout.staying(step), size + step.tokens
-            words = [entry for entry in step.entries if entry in layout.words and entry.is_native]
             segment.steps.append(step)
+            if is_open := not step.special:
+                continue
+            words = [entry for entry in step.special if entry in layout.words and entry.is_native]
             segment.staying += staying
             segment.words += words
             if staying and layout.is_answered(step, staying):
@@ -132,11 +135,11 @@ class Folding:
             recent = sum(step.tokens for step in segment.steps if step.number >= self._horizon)
             recent -= (segment.gist.tokens if segment.gist else 0) + sum(e.block.tokens for e in segment.staying)
             age = newest - segment.steps[-1].number
-            return recent / (offers[segment][0] + _ENTRY) / (20 + age)
+            return recent / (offers[segment].cost + _ENTRY) / (20 + age)
 
         left, is_first = room * _CARRIERS, True
         for segment in sorted(offers, key=lambda segment: (bool(segment.gist), not segment.words, -worth(segment))):
-            cost, host = offers[segment]
+            cost, host, _ = offers[segment]
             affordable = cost + _ENTRY <= left or (is_first and cost <= room * _LARGEST_CARRIER)
             if not segment.gist and cost <= min(_CHEAP_TURN, max(slack, _ENTRY / 2)):
                 affordable, slack = True, slack - cost
@@ -145,14 +148,14 @@ class Folding:
                 self._carry(segment, host)
         self._house_words(offers)
 
-    def _house_words(self, offers: Mapping[Segment, tuple[int, PlacedBlock]]) -> None:
+    def _house_words(self, offers: Mapping[Segment, Offer]) -> None:
         """Words from results stay in a tool's role. Those with no carrier of their own go to the next, or the last."""
         if not (homeless := [s for s in self.segments if s.words and not (s.host and s.host.is_native)]):
             return
-        native = {segment: offer for segment, offer in offers.items() if offer[1].is_native}
+        native = {segment: offer for segment, offer in offers.items() if offer.host.is_native}
         if native and not any(segment.host for segment in native):
-            cheapest = min(native, key=lambda segment: native[segment][0])
-            self._carry(cheapest, native[cheapest][1])
+            cheapest = min(native, key=lambda segment: native[segment].cost)
+            self._carry(cheapest, native[cheapest].host)
         homes = [segment for segment in native if segment.host]
         for segment in (each for each in homeless if each not in homes and homes):
             home = next((each for each in homes if each.steps[0].number > segment.steps[0].number), homes[-1])
@@ -163,40 +166,24 @@ class Folding:
         if host.step == segment.steps[-1].number:
             segment.gist = None
 
-    def _cheapest(self, segment: Segment) -> tuple[int, PlacedBlock] | None:
+    def _cheapest(self, segment: Segment) -> Offer | None:
         """The host that costs least, with that cost. A call that a person answered is best, as it has to stay."""
         last = segment.steps[-1]
         is_spoken = segment.gist is not None or any(entry.step == last.number for entry in segment.words)
-        if is_spoken and (offer := self._offer(last)) and offer[0] <= _CHEAP_TURN and offer[1].is_native:
+        if is_spoken and (offer := self._offer(last)) and offer.cost <= _CHEAP_TURN and offer.host.is_native:
             return offer
         # An index that came before a notice would make that notice read as newer than all the steps in it.
         after = max((entry.step for entry in segment.staying if entry.step < last.number), default=0)
-        offers = [offer for step in segment.steps if (offer := self._offer(step))]
         answered = last.number if is_spoken else None
-        return min(offers, key=lambda offer: _rank(offer, after, answered), default=None)
+
+        def rank(offer: Offer) -> tuple[bool, bool, int]:
+            cost, host, misleading = offer
+            return not host.is_native, host.step <= after, cost + _MISLEADING * (misleading + (host.step == answered))
+
+        return min(filter(None, map(self._offer, segment.steps)), key=rank, default=None)
 
     def _is_cheap(self, step: Step) -> bool:
-        return bool((offer := self._offer(step)) and offer[0] <= _CHEAP_TURN)
+        return bool((offer := self._offer(step)) and offer.cost <= _CHEAP_TURN)
 
-    def _offer(self, step: Step) -> tuple[int, PlacedBlock] | None:
-        """What this step would cost as a carrier, and the result that would hold the index."""
-        cost, host = 0, None
-        for entry in step.entries:
-            block = entry.block
-            if block.sealed and (block.kind is Kind.MEDIA or block.citable):
-                return None
-            if block.kind in (Kind.RESULT, Kind.MEDIA) and block.call_id:
-                cost += block.tokens if block.sealed else min(block.tokens, SHORT_OUTPUT) * entry.is_native
-                is_text = entry.part.holds is not Holds.REMINDER and (block.kind is Kind.RESULT or not entry.is_native)
-                if is_text and entry.role is Role.CLIENT and not (block.sealed or entry.part.start):
-                    is_larger = host and entry.is_native and block.tokens > host.block.tokens
-                    host = entry if not host or is_larger else host
-            elif entry.role is Role.MODEL:
-                cost += block.tokens
-        return (cost, host) if host and step.number not in self._tied else None
-
-
-def _rank(offer: tuple[int, PlacedBlock], after: int, answered: int | None) -> tuple[bool, bool, int]:
-    cost, host = offer
-    misleading = host.failed or host.call.act in (Act.EDIT, Act.WRITE, Act.CONTROL, Act.TODO) or not host.call_block
-    return not host.is_native, host.step <= after, cost + _MISLEADING * (misleading + (host.step == answered))
+    def _offer(self, step: Step) -> Offer | None:
+        return None if step.number in self._tied else offer_of(step)

@@ -17,7 +17,7 @@ def release(layout: Layout, floor: int, budget: Budget) -> list[str]:
     """
     transcript, pins = layout.transcript, layout.pins
     newest = len(transcript.messages) - NEWEST_MESSAGES
-    spoken = (e for e in transcript.entries if e.block.kind in (Kind.USER, Kind.SYSTEM) or e in layout.words)
+    spoken = (e for e in transcript.special if e.block.kind in (Kind.USER, Kind.SYSTEM) or e in layout.words)
     goal = min(budget.limit, max(budget.target, (sum(entry.block.tokens for entry in spoken) + budget.limit) // 2))
     needed, done = floor, list[tuple[int, str]]()
 
@@ -34,7 +34,7 @@ def release(layout: Layout, floor: int, budget: Budget) -> list[str]:
             done.append((entry.block.tokens, f"{what} in message {entry.at.message + 1}"))
 
     held = pins.steps()
-    media = [e for e in transcript.entries if e.block.kind is Kind.MEDIA and (e.is_users or e.step in held)]
+    media = [e for e in transcript.special if e.block.kind is Kind.MEDIA and (e.is_users or e.step in held)]
     savings = {entry: _saving(layout, entry) for entry in (*pins.results, *media)}
     # Media take their turns by size like all else, but whose turn it is goes by age.
     order = sorted(savings, key=lambda entry: (pins.results.get(entry) == "recalled", -savings[entry], entry.at))

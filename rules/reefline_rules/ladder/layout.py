@@ -19,7 +19,7 @@ class Layout:
         self.pins, self._stale = pins.find_pins(transcript, options), pins.stale_notices(transcript)
         for entry in reports.crowding(transcript, self.pins, limit):
             del self.pins.results[entry]
-        self.words, self.excess_words = pins.sort_words(transcript.entries, limit)
+        self.words, self.excess_words = pins.sort_words(transcript.special, limit)
         self.pins.held.update(entry.step for entry in self.words if entry.part.holds is Holds.INSTRUCTIONS)
         self.marked: dict[PlacedBlock, str] = {}
         """Results and media that a marker alone replaces, with the reason."""
@@ -64,8 +64,10 @@ class Layout:
 
     def staying(self, step: Step) -> list[PlacedBlock]:
         """What is still sent in the user's or the system's role when this step folds."""
+        if not step.special:
+            return []
         own = [
-            e for e in step.entries if (e.is_users and e not in self._stale) or (e in self.words and not e.is_native)
+            e for e in step.special if (e.is_users and e not in self._stale) or (e in self.words and not e.is_native)
         ]
         if not own or all(entry in self.marked for entry in own):
             return []
@@ -92,7 +94,9 @@ class Layout:
         return sum(map(self.least, step.entries))
 
     def least_folded(self, step: Step) -> int:
-        words = [e.block.tokens + pins.WORDS_OVERHEAD for e in step.entries if e in self.words and e.is_native]
+        if not step.special:
+            return 0
+        words = [e.block.tokens + pins.WORDS_OVERHEAD for e in step.special if e in self.words and e.is_native]
         if not (staying := self.staying(step)):
             return sum(words)
         return sum([*words, *map(self.least, staying)]) + LEAST_TURN * self.is_answered(step, staying)
@@ -104,4 +108,5 @@ class Layout:
     def floor(self) -> int:
         """The size with every excerpt at its shortest and every step folded that can be, less the index."""
         held = self.pins.steps()
-        return sum(self.least_in_place(s) if s.number in held else self.least_folded(s) for s in self.transcript.steps)
+        steps = [step for step in self.transcript.steps if step.special or step.number in held]
+        return sum(self.least_in_place(step) if step.number in held else self.least_folded(step) for step in steps)

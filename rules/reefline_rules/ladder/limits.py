@@ -15,7 +15,7 @@ _MESSAGES_PER_ANSWER = 4  # in a fold: a carrier and its result, a gist, and the
 
 def meet(layout: Layout, budget: Budget) -> Budget:
     """Return the budget, with less room where a limit on bytes leaves less for text."""
-    entries = layout.transcript.entries
+    entries = layout.transcript.special
     if budget.max_images is not None and len(images := list(filter(is_image, entries))) > budget.max_images:
         for entry in images[: -max(1, int(budget.max_images * _HEADROOM))]:
             _offload(layout, entry)
@@ -56,8 +56,8 @@ def _fold_down_to(layout: Layout, most: float) -> None:
 def _meet_bytes(layout: Layout, budget: Budget, most: int) -> Budget:
     """Offload media, oldest first, and turn what the limit leaves for text into a limit on tokens."""
     transcript = layout.transcript
-    media = [entry for entry in transcript.entries if entry.block.kind is Kind.MEDIA]
-    text_bytes = sum(entry.info.size for entry in transcript.entries) - sum(entry.info.size for entry in media)
+    media = [entry for entry in transcript.special if entry.block.kind is Kind.MEDIA]
+    text_bytes = sum(step.size for step in transcript.steps) - sum(entry.info.size for entry in media)
     per_token = max(text_bytes / max(transcript.tokens - sum(entry.block.tokens for entry in media), 1), 0.01)
     text_sent = min(text_bytes, per_token * budget.target, most / 2)
     left = [entry for entry in media if entry not in layout.marked and entry.step not in layout.must_fold]

@@ -1,6 +1,6 @@
 """What stays whole, and why."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
@@ -18,6 +18,7 @@ LONGEST_UNCUT = 600  # characters
 # only marks with text which a file could imitate.
 _TRUSTED_WORDS, _MARKED_WORDS = 0.5, 0.25
 WORDS_OVERHEAD = 20  # tokens, for the title and the fence around each
+_ANSWERS = (Kind.RESULT, Kind.MEDIA)
 
 
 @dataclass(slots=True)
@@ -44,7 +45,7 @@ class Pins:
 
 def find_pins(transcript: Transcript, options: Options) -> Pins:
     steps, newest = transcript.steps, len(transcript.messages) - NEWEST_MESSAGES
-    pins = Pins({}, {step.number for step in steps if step.end > newest}, {0})
+    pins = Pins({}, {step.number for step in steps[-NEWEST_MESSAGES:] if step.end > newest}, {0})
     opening = next((step.number for step in steps if step.human), 0)
     pins.fixed.update(range(opening + 1) if opening < NEWEST_MESSAGES else ())
     if transcript.messages and transcript.messages[-1].role is Role.MODEL:
@@ -55,13 +56,16 @@ def find_pins(transcript: Transcript, options: Options) -> Pins:
     chosen = {tool for tool in tools if any(fnmatchcase(tool, glob) for glob in options.pins)}
     controls: dict[object, PlacedBlock | None] = {}
     pointed_at: set[tuple[str, ...]] = set()
-    for entry in reversed(transcript.entries):
-        kind, call, ending = entry.block.kind, entry.call, entry.info.ending
-        age = len(steps) - 1 - entry.step
-        if kind is Kind.OPAQUE:
-            pins.fixed.add(entry.step)
-        if kind is not Kind.RESULT and (kind is not Kind.MEDIA or entry.is_users):
+
+    def candidates() -> Iterator[PlacedBlock]:
+        for age, step in enumerate(reversed(steps)):
+            yield from reversed(step.entries if age < POINTER_STEPS or pointed_at or chosen else step.special)
+
+    for entry in candidates():
+        if (kind := entry.block.kind) not in _ANSWERS or entry.is_users:
+            pins.fixed.update([entry.step] if kind is Kind.OPAQUE else ())
             continue
+        call, ending, age = entry.call, entry.info.ending, len(steps) - 1 - entry.step
         if call.act is Act.RECALL and age < RECALL_STEPS:
             pins.results[entry] = "recalled"
         elif call.tool in chosen:
@@ -119,5 +123,5 @@ def sort_words(entries: Iterable[PlacedBlock], limit: int) -> tuple[set[PlacedBl
 
 def stale_notices(transcript: Transcript) -> set[PlacedBlock]:
     """Passing notices that a later one replaces. They leave with their steps."""
-    passing = [entry for entry in transcript.entries if entry.info.notice_kind]
+    passing = [entry for entry in transcript.special if entry.info.notice_kind]
     return set(passing) - set({entry.info.notice_kind: entry for entry in passing}.values())

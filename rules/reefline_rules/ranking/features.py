@@ -5,7 +5,7 @@ import numpy as np
 from reefline_rules.analysis.lines import Form
 from reefline_rules.analysis.names import Part, Trait
 from reefline_rules.analysis.spans import Floats, Ints, Mask, Table
-from reefline_rules.analysis.tools import Act
+from reefline_rules.analysis.tools import READS
 from reefline_rules.ranking.pool import Pool, Voice, greatest, running, totals
 
 Columns = dict[str, Table]
@@ -161,7 +161,7 @@ def _block_features(pool: Pool) -> Columns:
         "user turns since": turns[-1] - turns[after],
         "block size": np.array([split.tokens for split in pool.splits]),
         "file last touched": last(is_call),
-        "file last read": last(is_call & pool.does(Act.READ, Act.VIEW)),
+        "file last read": last(is_call & pool.does(*READS)),
         "file last changed": last(pool.changes),
         "file changes": greatest(block, np.bincount(file, pool.changes[block])[file], len(files), 0),
     }

@@ -10,11 +10,10 @@ import numpy as np
 from reefline_rules.analysis.lines import LINE, NAME, STEM, Sign
 from reefline_rules.analysis.passages import SHORTEST_LINE
 from reefline_rules.analysis.spans import Floats, Ints, Mask, Table
-from reefline_rules.analysis.tools import Act, file_name
+from reefline_rules.analysis.tools import CHANGES, FILE_ACTS, Act, file_name
 from reefline_rules.analysis.transcript import PlacedBlock, Transcript
 from reefline_rules.conversation import Kind
 
-FILE_ACTS = (Act.READ, Act.VIEW, Act.EDIT, Act.WRITE)
 _ACTS = {act: number for number, act in enumerate(dict.fromkeys([*FILE_ACTS, Act.SEARCH, Act.SHELL, *Act]))}
 _COMPARED = 50  # paths that end in the same file name
 
@@ -59,7 +58,7 @@ class Pool:
         self.voice[human > 0] = Voice.PERSON
         self.age: Ints = len(transcript.steps) - 1 - self.step
         """Each block's, in steps."""
-        self.changes: Mask = (self.voice == Voice.CALL) & self.does(Act.EDIT, Act.WRITE)
+        self.changes: Mask = (self.voice == Voice.CALL) & self.does(*CHANGES)
         self.is_file: Mask = self.changes | (self.voice == Voice.RESULT) & self.does(*FILE_ACTS)
         """Whether each block holds a file's text."""
 

@@ -6,8 +6,8 @@ import numpy as np
 
 from reefline_rules.analysis.lines import Sign
 from reefline_rules.analysis.spans import Ints, Mask
-from reefline_rules.analysis.tools import Act
-from reefline_rules.ranking.pool import FILE_ACTS, Pool, greatest
+from reefline_rules.analysis.tools import FILE_ACTS, Act
+from reefline_rules.ranking.pool import Pool, greatest
 
 _SHORTEST = 3  # characters; a lone bracket is not worth a gap
 _SEARCHED = 8  # earlier blocks of a file in which part of a line is sought

@@ -9,7 +9,7 @@ from functools import cached_property
 
 from reefline_rules.analysis.clients.outcomes import Outcome
 from reefline_rules.analysis.sizes import clip, slices
-from reefline_rules.analysis.tools import Act, arguments_of, file_name
+from reefline_rules.analysis.tools import CHANGES, READS, Act, arguments_of, file_name
 from reefline_rules.analysis.transcript import PlacedBlock, Step, Transcript
 from reefline_rules.analysis.wrapping import unwrap
 from reefline_rules.conversation import Address, Kind
@@ -22,6 +22,7 @@ MOST_LISTED = 40  # chapters and volumes in an index
 _VOLUME = 8  # chapters in a volume, and volumes in a larger one
 _LISTED_CHANGES, _LISTED_FILES, _LISTED_CALLS = 20, 5, 3
 _TOPIC_WORDS = 6
+_RUNS = (Act.SHELL, Act.OTHER)
 _SPEAKERS = {Kind.USER: "User", Kind.SYSTEM: "System", Kind.PROSE: "Assistant", Kind.THINKING: "Assistant's reasoning"}
 
 
@@ -53,9 +54,7 @@ class Chapter:
 
     @cached_property
     def _calls(self) -> list[PlacedBlock]:
-        if self.parts:
-            return [entry for part in self.parts for entry in part._calls]
-        return [entry for step in self.steps for entry in step.entries if entry.block.kind is Kind.CALL]
+        return [call for step in self.steps for call in step.calls]
 
     def heading(self) -> str:
         """Its entry in a volume."""
@@ -64,11 +63,11 @@ class Chapter:
         return "\n".join([f"## {span(self.steps)}: {self.topic} ({self.id})", *lines])
 
     def originals(self) -> Iterator[Original]:
-        yield Original(self.id, "chapter", self.topic, self._markdown)
+        yield Original(self.id, "chapter", lambda: self.topic, self._markdown)
         for part in self.parts:
             yield from part.originals()
-        for step in () if self.parts else self.steps:
-            yield from (excerpts.original(e, self.options) for e in step.entries if e.block.kind is Kind.MEDIA)
+        special = [] if self.parts else [entry for step in self.steps for entry in step.special]
+        yield from (excerpts.original(entry, self.options) for entry in special if entry.block.kind is Kind.MEDIA)
 
     def _markdown(self) -> str:
         sections = [f"# {span(self.steps)}: {self.topic}", *(part.heading() for part in self.parts)]
@@ -116,7 +115,7 @@ def chapters(
         is_turn = step.may_be_human or (version_1 and step.reply)  # version 1 took all of a user's text for a person's
         full = size >= (_LEAST_BYTES if is_turn else _MOST_BYTES) or step.number - first + 1 >= _MOST_STEPS
         if full or step.number == last_step:
-            said = [e.info.human_text for e in transcript.steps[first - 1].entries if e.info.human_text and e.is_users]
+            said = [e.info.human_text for e in transcript.steps[first - 1].special if e.info.human_text and e.is_users]
             listed.append(Chapter(transcript.steps[first : step.number + 1], said[-1] if said else "", options))
             first, size = step.number + 1, 0
     level = 0
@@ -138,18 +137,17 @@ def span(steps: list[Step]) -> str:
     return f"Step {first}" if first == last else f"Steps {first}-{last}"
 
 
-def summary(entries: Iterable[PlacedBlock], changed: str) -> list[str]:
+def summary(calls: Iterable[PlacedBlock], changed: str) -> list[str]:
     """The files touched, and the last commands with their outcomes."""
-    read, ran = Counter[str](), dict[str, PlacedBlock]()
-    for entry in entries:
+    paths, ran = list[str](), dict[str, PlacedBlock]()
+    for entry in calls:
         call = entry.call
-        if entry.block.kind is not Kind.CALL:
-            continue
-        if call.act in (Act.READ, Act.VIEW) and not entry.failed:
-            read.update(call.paths)
-        elif call.act in (Act.SHELL, Act.OTHER) or (call.act in (Act.WRITE, Act.EDIT) and entry.failed):
-            ran.pop(call.label, None)
-            ran[call.label] = entry
+        if call.act in READS and not entry.failed:
+            paths += call.paths
+        elif call.act in _RUNS or (call.act in CHANGES and entry.failed):
+            ran.pop(label := call.label, None)
+            ran[label] = entry
+    read = Counter(paths)
     names = list(dict.fromkeys(clip(file_name(path), 60) for path, _ in read.most_common(40)))
     last = [_ran(entry) for entry in list(ran.values())[-_LISTED_CALLS:]]
     lists = {"Changed": changed, "Read": some(names[:_LISTED_FILES], len(read)), "Ran": some(last, len(ran), "earlier")}
@@ -158,8 +156,9 @@ def summary(entries: Iterable[PlacedBlock], changed: str) -> list[str]:
 
 def changed_by(entry: PlacedBlock) -> tuple[str, ...]:
     """The files that a call changed. A script may write its file and then fail."""
-    wrote_first = entry.call.act not in (Act.WRITE, Act.EDIT) and entry.outcome is Outcome.FAILED
-    return entry.call.changes if entry.block.kind is Kind.CALL and (wrote_first or not entry.failed) else ()
+    if not (entry.call.changes and (ended := entry.outcome)):
+        return entry.call.changes
+    return entry.call.changes if entry.call.act not in CHANGES and ended is Outcome.FAILED else ()
 
 
 def path_label(path: str) -> str:
@@ -181,6 +180,6 @@ def _ran(entry: PlacedBlock) -> str:
 
 
 def _fenced(text: str) -> str:
-    longest = max((len(run) for part in slices(text) for run in re.findall(r"```+", part)), default=2)
+    longest = max((len(run) for part in slices(text) if "```" in part for run in re.findall(r"```+", part)), default=2)
     fence = "`" * (longest + 1)
     return f"{fence}\n{text}\n{fence}"

@@ -31,8 +31,8 @@ def id_of(entry: PlacedBlock, options: Options) -> str:
 def original(entry: PlacedBlock, options: Options) -> Original:
     block = entry.whole
     if block.kind is Kind.MEDIA:
-        return Original(id_of(entry, options), "media", "an image or document", lambda: block.text)
-    return Original(id_of(entry, options), "result", entry.call.label, lambda: block.text)
+        return Original(id_of(entry, options), "media", lambda: "an image or document", lambda: block.text)
+    return Original(id_of(entry, options), "result", lambda: entry.call.label, lambda: block.text)
 
 
 def after_header(entry: PlacedBlock, marker: str) -> Writing:
@@ -113,8 +113,7 @@ def cuts(transcript: Transcript, changes: Mapping[PlacedBlock, Shortened | None]
 def _cut(transcript: Transcript, changed: Mapping[PlacedBlock, Shortened], options: Options) -> Cut:
     """One block, given the pieces of it that change."""
     entry, (_, _, reason) = max(changed.items(), key=lambda item: item[0].block.tokens)
-    pieces = [piece for piece in transcript.steps[entry.step].entries if piece.at == entry.at]
-    writing = with_pieces(pieces, {piece: each.writing for piece, each in changed.items()})
+    writing = with_pieces(transcript.at(entry.at), {piece: each.writing for piece, each in changed.items()})
     before = entry.whole.tokens
     after = before - sum(piece.block.tokens - each.tokens for piece, each in changed.items())
     starts = [(run.entry.part.start + run.start, run) for run in writing.runs]

@@ -7,6 +7,7 @@ or as its gist. Whatever the user or the operator wrote stays where it was.
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping
+from copy import copy
 from dataclasses import dataclass, field
 
 from reefline_rules.analysis.pieces import Holds
@@ -50,17 +51,18 @@ class FoldWriter:
     """Writes the segments in order, since only the first marker of each kind explains itself."""
 
     def __init__(
-        self,
-        transcript: Transcript,
-        index: Index,
-        options: Options,
-        sources: Mapping[PlacedBlock, Source],
-        offloaded: Collection[PlacedBlock],
+        self, transcript: Transcript, index: Index, options: Options, offloaded: Collection[PlacedBlock]
     ) -> None:
-        self._transcript, self._index, self._options = transcript, index, options
-        self._sources, self._offloaded = sources, offloaded
+        self._transcript, self._index, self._options, self._offloaded = transcript, index, options, offloaded
+        self._sources: Mapping[PlacedBlock, Source] = {}
         self._explained: set[str] = set()
         self._named: set[str] = set()
+
+    def going_on(self, sources: Mapping[PlacedBlock, Source]) -> "FoldWriter":
+        """A writer for the segments that come next, which quotes from these sources. This one stays where it is."""
+        writer = copy(self)
+        writer._sources, writer._explained, writer._named = sources, set(self._explained), set(self._named)
+        return writer
 
     def fold(self, segment: Segment) -> Fold:
         steps, ids = segment.steps, self._index.ids(segment.steps)
@@ -121,7 +123,7 @@ class FoldWriter:
         later = [self._index.whole(entry) for entry in segment.guests if entry.step > host.step]
         elsewhere = {*changes, *(segment.gist.prose if segment.gist else ())}
         quotable = (entry for each in segment.steps for entry in each.entries if entry not in elsewhere)
-        sources = {entry: self._sources[entry] for entry in quotable if entry in self._sources}
+        sources = {entry: self._sources[entry] for entry in quotable if entry in self._sources} if self._sources else {}
         entries = self._index.entries(segment.steps, sources, set(segment.words) - in_place)
         opening = markers.index_opens(self._options) if self._explains("index") else markers.INDEX_GOES_ON
         index = Writing.of_lines([excerpts.after_header(host, opening), *earlier, *entries, *later])
@@ -159,7 +161,7 @@ class FoldWriter:
         """Where the answered turn is sent, and its text. None if it goes as it came."""
         step, writing = gist.step, gist.write(self._sources)
         at = gist.prose[-1].at if gist.prose else Address(step.start, 0)
-        calls = [entry for entry in step.entries if entry.block.kind is Kind.CALL]
+        calls = step.calls
         is_cut = not all(map(gist.is_whole, gist.prose))
         folded = ""
         if not segment.host and (calls or len(segment.steps) > 1):

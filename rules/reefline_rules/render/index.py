@@ -2,11 +2,10 @@
 
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
-from itertools import groupby
+from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from reefline_rules.analysis.sizes import clip
-from reefline_rules.analysis.tools import Act, file_name
+from reefline_rules.analysis.tools import FILE_ACTS, Act, file_name
 from reefline_rules.analysis.transcript import PlacedBlock, Step, Transcript
 from reefline_rules.conversation import Kind, Role
 from reefline_rules.plan import Options, Original
@@ -31,9 +30,10 @@ class Index:
         self._chapters = chapters.chapters(transcript, steps[-1].number, options, most) if steps else []
         self._firsts = [chapter.steps[0].number for chapter in self._chapters]
         self._cited = dict.fromkeys(map(self.chapter_of, steps))
+        self._headings: dict[tuple[int, int], list[str]] = {}
         self._changes = defaultdict[str, list[PlacedBlock]](list)
-        for entry in transcript.entries:
-            for path in chapters.changed_by(entry) if entry.call.changes else ():
+        for entry in [call for step in transcript.steps for call in step.calls if call.call.changes]:
+            for path in chapters.changed_by(entry):
                 self._changes[path].append(entry)
         folded = {step.number for step in steps}
         lasts = ((path, [e.step for e in edits if e.step in folded]) for path, edits in self._changes.items())
@@ -56,8 +56,9 @@ class Index:
     def chapter_of(self, step: Step) -> Chapter:
         return self._chapters[bisect_right(self._firsts, step.number) - 1]
 
-    def ids(self, steps: Iterable[Step]) -> list[str]:
-        return [chapter.id for chapter in dict.fromkeys(map(self.chapter_of, steps))]
+    def ids(self, steps: list[Step]) -> list[str]:
+        """Of the chapters that some steps in a row lie in."""
+        return [chapter.id for chapter, _ in self._by_chapter(steps)]
 
     def originals(self) -> list[Original]:
         return [original for chapter in self._cited for original in chapter.originals()]
@@ -71,7 +72,7 @@ class Index:
     def changed(self, steps: list[Step]) -> str:
         """The files that these steps were the last to change."""
         first, last = steps[0].number, steps[-1].number
-        paths = dict.fromkeys(path for step in steps for entry in step.entries for path in entry.call.changes)
+        paths = dict.fromkeys(path for step in steps for entry in step.calls for path in entry.call.changes)
         mine = [path for path in paths if first <= self._last_changes.get(path, 0) <= last]
         names = [self._named[path] for path in mine if path in self._named]
         return chapters.some(names, len(mine)) if names else f"{len(mine)} files" if mine else ""
@@ -81,10 +82,9 @@ class Index:
     ) -> list[Writing]:
         """The index of some steps in a row. The pieces in `words` are quoted whole."""
         parts: list[Writing] = []
-        for chapter, group in groupby(steps, self.chapter_of):
-            run = list(group)
-            entries = [entry for step in run for entry in step.entries]
-            lines = [f"## {chapters.span(run)} ({chapter.id})", *chapters.summary(entries, self.changed(run))]
+        for chapter, run in self._by_chapter(steps):
+            entries = [entry for step in run for entry in step.entries] if sources or words else []
+            lines = self._heading(chapter, run)
             listing = (source for entry in entries if (source := sources.get(entry)) and source.listed)
             parts.append(Writing("\n".join([*lines, *_mentions(listing, " ".join(lines))])))
             for entry in entries:
@@ -97,6 +97,21 @@ class Index:
     def whole(self, entry: PlacedBlock) -> Writing:
         [quote] = self._quote(entry, Writing().quote_span(entry))
         return quote
+
+    def _by_chapter(self, steps: list[Step]) -> Iterator[tuple[Chapter, list[Step]]]:
+        at = 0
+        while at < len(steps):
+            chapter = self.chapter_of(steps[at])
+            end = chapter.steps[-1].number + 1 - steps[0].number
+            yield chapter, steps[at:end]
+            at = end
+
+    def _heading(self, chapter: Chapter, run: list[Step]) -> list[str]:
+        """An index is written twice, first to learn how much room it leaves for quotes."""
+        if (key := (run[0].number, run[-1].number)) not in self._headings:
+            summary = chapters.summary([call for step in run for call in step.calls], self.changed(run))
+            self._headings[key] = [f"## {chapters.span(run)} ({chapter.id})", *summary]
+        return self._headings[key]
 
     def _quote(self, entry: PlacedBlock, body: Writing) -> list[Writing]:
         if change := self._next_change(entry):
@@ -143,6 +158,6 @@ def _mentions(sources: Iterable[Source], heading: str) -> list[str]:
 
 def _place(entry: PlacedBlock) -> str:
     call = entry.call
-    if len(call.paths) == 1 and call.act in (Act.READ, Act.VIEW, Act.WRITE, Act.EDIT):
+    if len(call.paths) == 1 and call.act in FILE_ACTS:
         return clip(file_name(call.paths[0]), 80)
     return f"`{clip(call.subject or call.tool, 32)}`" if entry.block.kind is Kind.RESULT else "your own text"
