@@ -2,12 +2,12 @@
 
 import json
 from collections.abc import Iterator
-from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import zstandard
+from msgspec.structs import replace
 
 from reefline_rules.analysis.sizes import estimate
 from reefline_rules.analysis.transcript import FRAMING

@@ -1,8 +1,10 @@
 """A conversation in no provider's format: messages made of blocks."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple
+
+from msgspec import Struct
 
 BY_ORDER = "?"
 """The call id of a result that has none. It answers the oldest call of the turn before that is still unanswered."""
@@ -25,8 +27,7 @@ class Kind(StrEnum):
     OPAQUE = "opaque"  # anything not understood; it stays, and so does a step that holds one
 
 
-@dataclass(frozen=True, slots=True)
-class Block:
+class Block(Struct, frozen=True, gc=False):
     kind: Kind
     text: str = ""
     """A call's arguments (JSON, or free-form input), a medium's wire form, an opaque block's JSON, or plain text."""
@@ -50,12 +51,19 @@ class Block:
     """A medium that is no image, such as a PDF or a sound, and so does not count against a limit on images."""
 
 
+class Content:
+    """Stands for what a message says, however it is counted. The message's analysis is cached while this lives."""
+
+    __slots__ = ("__weakref__",)
+
+
 @dataclass(frozen=True, slots=True, eq=False, weakref_slot=True)
 class Message:
-    """One entry of the wire's history. Several in a row may share a role. Its analysis is cached while it lives."""
+    """One entry of the wire's history. Several in a row may share a role."""
 
     role: Role
     blocks: tuple[Block, ...]
+    content: Content = field(default_factory=Content, repr=False)
 
 
 class Address(NamedTuple):

@@ -1,6 +1,6 @@
 """The way in: every decision that the proxy asks for."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from types import MappingProxyType
 from weakref import WeakKeyDictionary
@@ -12,8 +12,11 @@ from reefline_rules.conversation import Message, Role
 from reefline_rules.hindsight import Hindsight
 from reefline_rules.ladder import arrival
 from reefline_rules.ladder.climb import Ladder
+from reefline_rules.ladder.filling import reach
 from reefline_rules.plan import Brief, Budget, Makeup, Options, Original, Plan, Relief
 from reefline_rules.render import originals
+
+_CHARACTERS_A_TOKEN = 3
 
 
 class Planner:
@@ -25,9 +28,12 @@ class Planner:
         self._earlier = WeakKeyDictionary[Message, Remains]()
         """Each conversation's last transcript, by the model's first message, and only for as long as that lives."""
 
-    def prepare(self, messages: Sequence[Message]) -> None:
-        """Do ahead of time the part of a relief that depends on single messages. It costs only what is new."""
-        self._cache.read_ahead(messages)
+    def prepare(self, newest_first: Iterable[Message], size: int) -> None:
+        """Do ahead of time the part of a relief that depends on single messages. It costs only what is new.
+
+        The messages need no counts yet. `size` is about the tokens that the relief will leave.
+        """
+        self._cache.read_ahead(newest_first, reach(size) * _CHARACTERS_A_TOKEN)
 
     def relieve(
         self,

@@ -15,9 +15,10 @@ All tokens here are the provider's.
 """
 
 import math
-from dataclasses import dataclass
 from enum import StrEnum
 from typing import Literal, NamedTuple
+
+from msgspec import Struct
 
 Preference = Literal["cost", "context"]
 
@@ -129,8 +130,7 @@ class Size(NamedTuple):
     """By how much, in that limit's unit."""
 
 
-@dataclass(frozen=True, slots=True)
-class Measurements:
+class Measurements(Struct, frozen=True):
     limits: Limits
     size: Size
     """Of the request under the plan that it has, if any."""

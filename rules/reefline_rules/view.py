@@ -1,8 +1,9 @@
 """A history as a plan leaves it."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from itertools import groupby
+
+from msgspec.structs import replace
 
 from reefline_rules.analysis.transcript import PlacedBlock, Transcript
 from reefline_rules.conversation import Address, Block, Kind, Message, Role

@@ -7,6 +7,7 @@ import sqlite3
 
 import pytest
 
+from reefline.formats.plan import StoredPlan
 from reefline.settings.model import Policy
 from reefline.testing.standin import Agent, Turn, coding_session
 from tests.harness import journal, marker_ids, post
@@ -65,6 +66,23 @@ async def test_what_the_store_lost_is_stored_again_before_its_marker_is_sent(pro
     before, after = provider.requests
     assert after.json["messages"][: len(before.json["messages"])] == before.json["messages"]
     assert marker_ids(after.text) and all([await server.store.archive.original(id) for id in marker_ids(after.text)])
+
+
+async def test_an_original_that_is_pruned_while_its_plan_is_being_stored_is_stored_again(provider, proxy, tmp_path):
+    server = await proxy(window=12_000)
+    agent = Agent("chat", coding_session(120), server.url)
+    await agent.fork(60).step()
+    put_plan, pruned = server.store.plans.put_plan, []
+
+    async def prune_first(*arguments):
+        with sqlite3.connect(tmp_path / "state/state.db") as db:
+            pruned.extend([] if pruned else db.execute("DELETE FROM original_data RETURNING id").fetchall())
+        await put_plan(*arguments)
+
+    server.store.plans.put_plan = prune_first
+    await agent.fork(110).step()
+    cites = StoredPlan.decode(await server.store.plans.plan((await journal(server))[-1].plan)).cites
+    assert {id for (id,) in pruned} & set(cites) and await server.store.archive.missing(cites) == []
 
 
 @pytest.mark.parametrize("clock", ["<now>2027-01-04T10:{:02}:07Z</now>", "It is Monday, January 4, 10:{:02} PM."])

@@ -2,10 +2,10 @@
 
 import json
 import random
-from dataclasses import replace
 from itertools import pairwise
 
 import pytest
+from msgspec.structs import replace
 
 from reefline.formats.plan import StoredPlan
 from reefline.plans.render import render

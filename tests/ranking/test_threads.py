@@ -29,7 +29,7 @@ def test_threads_that_share_a_planner_with_a_small_cache_get_the_plans_that_each
         histories += [talk.messages[:end] for end in (30, 40, 50)]
 
     def plan(planner, messages):
-        planner.prepare(messages[:-2])
+        planner.prepare(reversed(messages[:-2]), 100_000)
         return planner.relieve(messages, Budget(6000, 60_000), Options()).plan
 
     shared = Planner(cache_bytes=30_000)

@@ -66,7 +66,7 @@ def test_a_planner_that_has_seen_other_histories_plans_the_same():
     for seed in range(12):
         talk.call("Read", prose(80, seed % 5), file_path=f"{seed % 4}.py")
         talk.go_on(4, lines=15)
-        used.prepare(talk.messages)
+        used.prepare(reversed(talk.messages), 100_000)
         plans = [planner.relieve(talk.messages, budget, Options()).plan for planner in (used, Planner())]
         assert plans[0] == plans[1]
     assert plans[0].folds

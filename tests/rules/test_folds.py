@@ -1,9 +1,9 @@
 """A folded history reads rightly, and stays valid."""
 
 import re
-from dataclasses import replace
 
 import pytest
+from msgspec.structs import replace
 
 from reefline_rules.conversation import BY_ORDER, Block, Kind, Message, Role
 from reefline_rules.plan import Budget, Options

@@ -115,7 +115,7 @@ async def test_pruning_by_size_takes_the_oldest_uncited_originals_and_no_more(st
 async def test_an_original_that_a_relief_has_just_counted_on_is_not_pruned(store, wait):
     await store.plans.put_plan("old", b"", [], [original("a"), original("b")])
     wait(40 * DAY)
-    assert await store.archive.missing(["reef:a"]) == []
+    await store.plans.put_plan("new", b"", ["reef:a"], [])
     await store.prune(30 * DAY, 1)
     assert await store.archive.missing(["reef:a", "reef:b"]) == ["reef:b"]
 

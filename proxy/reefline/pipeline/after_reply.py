@@ -107,8 +107,8 @@ class AfterReply:
         if not context.settings.replay:
             self._threads.warm_up()
         if record.tokens_in > trigger * _PREPARE_FROM:
-            messages = body.messages()
-            await self._threads.run(body, lambda planner: planner.prepare(messages))
+            messages, size = body.newest_first(), meter.scale.to_local(attempt.room.limits.idle)
+            await self._threads.run(body, lambda planner: planner.prepare(messages, size))
             if self._judge.enabled:
                 await self._judge.observe(
                     await self._proposer.situation(context, attempt.room, meter, attempt.draft, "")

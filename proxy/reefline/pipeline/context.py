@@ -1,6 +1,6 @@
 """The values that a request's stages hand on. None of them changes once it is made."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from reefline._util.terminal import printable
 from reefline.formats.record import Consultation, Record
@@ -23,8 +23,7 @@ from reefline_rules.policy import Action, Decision, Limits
 _OLLAMA_LOADING = ("options", "keep_alive")
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class RequestContext:
+class RequestContext(Struct, frozen=True, kw_only=True):
     """What is known of a request once it has been read."""
 
     request: Request
@@ -61,18 +60,16 @@ class RequestContext:
         return options_for(self.body, self.settings, self.policy, salt)
 
 
-@dataclass(frozen=True, slots=True)
-class Room:
+class Room(Struct, frozen=True):
     """How large a request may be."""
 
     window: Window | None = None
-    limits: Limits = Limits()  # noqa: RUF009
+    limits: Limits = Limits()
     seen_compacting: bool = False
     """Whether `limits.compacts_at` was learned from this client, and not from the table or a setting."""
 
 
-@dataclass(frozen=True, slots=True)
-class Planning:
+class Planning(Struct, frozen=True):
     """How a plan was made, whether or not it was then used."""
 
     steps: tuple[Rung, ...] = ()
@@ -81,8 +78,7 @@ class Planning:
     ms: float = 0.0
 
 
-@dataclass(frozen=True, slots=True)
-class Attempt:
+class Attempt(Struct, frozen=True):
     """One way to send a request. Each refusal by the provider leads to another."""
 
     draft: Draft

@@ -4,7 +4,8 @@ import asyncio
 import time
 from collections import defaultdict
 from contextlib import nullcontext
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from reefline._util.terminal import printable
 from reefline.formats.record import Record
@@ -50,7 +51,7 @@ class Pipeline:
         self._plans, self._threads = Plans(store, settings.shadow), PlannerThreads()
         self._measurer = measurer = Measurer(store.journal, windows, tokenizers)
         self._proposer = proposer = Proposer(self._plans, measurer, self._threads, judge)
-        self._reliever = Reliever(self._plans, windows, measurer, proposer)
+        self._reliever = Reliever(self._plans, windows, measurer, proposer, self._threads)
         self._recovery = Recovery(self._plans, windows, measurer, proposer, self._reliever)
         self._after = AfterReply(windows, measurer, proposer, self._threads, judge)
         self.briefs = Briefs(settings, store, self._plans, self._threads, self._bodies)

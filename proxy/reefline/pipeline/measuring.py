@@ -1,6 +1,6 @@
 """Sets up a request's meter. The journal supplies what a restart has forgotten, or what only another instance saw."""
 
-from dataclasses import replace
+from msgspec.structs import replace
 
 from reefline.formats.record import CLIENT_LEFT, Record
 from reefline.pipeline.context import RequestContext, Room
@@ -15,6 +15,7 @@ from reefline.wire.messages import Counter
 from reefline.wire.tokens import TokenizerLoader
 
 _LOOK_BACK = 8
+_USUAL_TOKENS_A_BYTE = 0.25
 _LARGEST_MEDIUM = 40_000  # tokens; one given by its address takes few bytes
 
 
@@ -98,3 +99,11 @@ class Measurer:
                 figure = Figure(count, record.usage.input, record.usage.output, record.messages, may_shrink=True)
                 calibration = self.estimator.weigh(context.model, context.conversation, calibration, figure).calibration
         return calibration
+
+
+def is_likely_over(context: RequestContext, draft: Draft, trigger: int | None) -> bool:
+    """A guess from bytes, which only decides what work is begun early."""
+    previous, tokens_a_byte = context.previous, _USUAL_TOKENS_A_BYTE
+    if previous and previous.counted.done() and (tokens := previous.counted.result().tokens):
+        tokens_a_byte = tokens / previous.size
+    return bool(trigger and draft.size() * tokens_a_byte > trigger)

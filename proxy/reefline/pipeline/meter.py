@@ -1,7 +1,8 @@
 """Measures the forms that one request could take, in the provider's tokens and against its other limits."""
 
 import re
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from reefline.plans.draft import Draft
 from reefline.sizing.pressure import Calibration, Count, Scale
@@ -16,15 +17,14 @@ _SLICES, _SLICE_BYTES = 32, 48
 _ASCII_DIGITS = re.compile(rb"\d")
 
 
-@dataclass(frozen=True, slots=True)
-class Meter:
+class Meter(Struct, frozen=True):
     counter: Counter
     calibration: Calibration
     scale: Scale
 
     async def count(self, draft: Draft) -> Count:
-        text, media, guessed = await draft.tally(self.counter)
-        return Count(self.counter.tokenizer.unit, text, draft.size(), media, guessed)
+        tally = await draft.tally(self.counter)
+        return Count(self.counter.tokenizer.unit, tally.text, draft.size(), tally.media, tally.guessed)
 
     async def tokens(self, draft: Draft) -> int:
         return self.scale.tokens(await self.count(draft))

@@ -44,6 +44,12 @@ class PlannerThreads:
         finally:
             self._jobs[lane] -= 1
 
+    def read_ahead(self, body: RequestBody, size: int) -> None:
+        """Start on a body's new messages at once, unless the planner is behind. A fault shows again in the relief."""
+        if not self.is_busy(body):
+            messages = body.newest_first()
+            self._lanes[lane_of(body)].submit(lambda: self._planner.prepare(messages, size))
+
     def warm_up(self) -> None:
         """Load the planner in the background, so that the first relief does not wait for it."""
         if not self._warming:

@@ -92,7 +92,7 @@ class Proposer:
             )
             if meter.scale.tokens(count) - doubt <= (room.limits.usable or _UNLIMITED):
                 proposal = gentle
-        return proposal._replace(planning=replace(proposal.planning, ms=(time.perf_counter() - began) * 1000))
+        return proposal._replace(planning=structs.replace(proposal.planning, ms=(time.perf_counter() - began) * 1000))
 
     async def apply_arrival_floor(self, context: RequestContext, meter: Meter, current: Draft) -> Proposal | None:
         """Excerpt results above the floor. Nothing has been built on them, so no thinking is invalidated."""

@@ -9,7 +9,7 @@
 | Thinking that is bound to another history               | The same without that thinking                     |
 """
 
-from dataclasses import replace
+from msgspec.structs import replace
 
 from reefline.pipeline.context import Attempt, RequestContext
 from reefline.pipeline.measuring import Measurer

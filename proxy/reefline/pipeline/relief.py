@@ -1,13 +1,14 @@
 """Measures a request, asks the policy what to do, and carries that out."""
 
 import asyncio
-from dataclasses import replace
 from weakref import WeakValueDictionary
 
+from msgspec.structs import replace
+
 from reefline.pipeline.context import Attempt, RequestContext
-from reefline.pipeline.measuring import Measurer
+from reefline.pipeline.measuring import Measurer, is_likely_over
 from reefline.pipeline.meter import Meter, excess
-from reefline.pipeline.planner_threads import lane_of
+from reefline.pipeline.planner_threads import PlannerThreads, lane_of
 from reefline.pipeline.proposing import Proposal, Proposer
 from reefline.pipeline.rooms import find_room
 from reefline.plans.lookup import Plans
@@ -17,14 +18,19 @@ from reefline_rules.policy import Action, Decision, Measurements, Size, decide
 
 
 class Reliever:
-    def __init__(self, plans: Plans, windows: Windows, measurer: Measurer, proposer: Proposer) -> None:
+    def __init__(
+        self, plans: Plans, windows: Windows, measurer: Measurer, proposer: Proposer, threads: PlannerThreads
+    ) -> None:
         self._plans, self._windows, self._measurer, self._proposer = plans, windows, measurer, proposer
+        self._threads = threads
         self._planning = WeakValueDictionary[tuple[bytes, int], asyncio.Lock]()
 
     async def relieve_if_needed(self, context: RequestContext, attempt: Attempt) -> Attempt:
         attempt, expired, plain = await self._screen(context, attempt)
         if plain:
             return replace(attempt, decision=plain)
+        if not attempt.meter and is_likely_over(context, attempt.draft, attempt.room.limits.trigger):
+            self._threads.read_ahead(context.body, attempt.room.limits.idle)  # while another core counts
         meter = attempt.meter or await self._measurer.meter(context, attempt.draft)
         meter = await self._measurer.checked(context, attempt.room, meter, attempt.draft)
         attempt = replace(attempt, meter=meter)

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from msgspec import Struct
+
 from reefline.formats.plan import StoredPlan
 from reefline.store.base import PlanBinding
 from reefline.wire.body import RequestBody
@@ -26,8 +28,7 @@ class Head:
             self.entries = [entry.without_text() for entry in self.entries]
 
 
-@dataclass(frozen=True, slots=True)
-class Draft:
+class Draft(Struct, frozen=True):
     body: RequestBody
     stored: StoredPlan | None = None
     head: Head | None = None

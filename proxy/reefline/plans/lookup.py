@@ -9,12 +9,11 @@ import asyncio
 import re
 import secrets
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import replace
 from hashlib import sha256
 from typing import NamedTuple
 
 from cachetools import LRUCache
-from msgspec import structs
+from msgspec.structs import replace
 
 from reefline.errors import StoreError
 from reefline.formats.plan import StoredPlan
@@ -164,10 +163,15 @@ class Plans:
     async def _put(
         self, id: str, data: bytes, cites: Sequence[str], originals: Sequence[Original], caller: str
     ) -> None:
+        await self._store.plans.put_plan(id, data, cites, await self._absent(originals, caller))
+        if pruned_meanwhile := await self._absent(originals, caller):
+            await self._store.plans.put_plan(id, data, cites, pruned_meanwhile)
+
+    async def _absent(self, originals: Sequence[Original], caller: str) -> list[Archived]:
         missing = set(await self._store.archive.missing([original.id for original in originals]))
-        absent = [original for original in originals if original.id in missing]
-        texts = await asyncio.to_thread(lambda: [Archived(o.id, o.kind, o.title(), o.render(), caller) for o in absent])
-        await self._store.plans.put_plan(id, data, cites, texts)
+        if not (absent := [original for original in originals if original.id in missing]):
+            return []
+        return await asyncio.to_thread(lambda: [Archived(o.id, o.kind, o.title(), o.render(), caller) for o in absent])
 
     async def _matching(self, body: RequestBody, suffix: str, shallowest: int) -> list[PlanBinding]:
         opening, plans = body.opening(), self._store.plans
@@ -204,7 +208,7 @@ class Plans:
             record = None
         texts = [*(cut.text.partition("\n")[0] for cut in stored.plan.cuts), *(f.note[:600] for f in stored.plan.folds)]
         named = next((found[1] or found[2] for text in texts if (found := _NAMED_IN_VERSION_1.search(text))), "")
-        return structs.replace(stored, model=record.model if record else None, recall_tool=named)
+        return replace(stored, model=record.model if record else None, recall_tool=named)
 
     async def _restored(
         self, body: RequestBody, reader: Reader, binding: PlanBinding, stored: StoredPlan, is_lost: bool = False

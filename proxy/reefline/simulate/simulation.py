@@ -82,7 +82,7 @@ class Simulation:
         self._settings = settings.but(
             models=recorded | settings.models, shadow=False, store=None, replay="-", record_misses=False
         )
-        self._tokenizer = Tokenizer(tokenizer.unit, cache(tokenizer.count))
+        self._tokenizer = Tokenizer.one_by_one(tokenizer.unit, cache(tokenizer.count))
         self._histories, self._uses = Histories(self._tokenizer, settings.output_patterns), Uses()
         self._windows: dict[str, Window | None] = {}
         self._meters: dict[str, Meter] = {}

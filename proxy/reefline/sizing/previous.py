@@ -1,10 +1,10 @@
 """What is remembered of a request, for the one that extends it."""
 
 import asyncio
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from cachetools import LRUCache
+from msgspec import Struct
 
 from reefline.sizing.pressure import Calibration
 from reefline.store.base import PlanBinding
@@ -19,8 +19,7 @@ class Counted(NamedTuple):
     """Whether the provider has shown a prompt cache in this conversation."""
 
 
-@dataclass(frozen=True, slots=True)
-class PreviousRequest:
+class PreviousRequest(Struct, frozen=True):
     time: float
     depth: int
     media: int

@@ -65,7 +65,7 @@ class PlanStore(Protocol):
 
 class Archive(Protocol):
     async def missing(self, ids: Sequence[str]) -> list[str]:
-        """Which of these originals the archive lacks. Those that it has are safe from pruning for a while."""
+        """Which of these originals the archive lacks. Pruning may take the others until a stored plan cites them."""
 
     async def holds(self, ids: Sequence[str]) -> bool:
         """Whether it has all of these different originals. Every request under a plan asks, so this only reads."""

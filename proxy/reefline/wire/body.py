@@ -3,10 +3,14 @@
 import asyncio
 import re
 from bisect import bisect
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from hashlib import sha256
+from itertools import islice, takewhile
 from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import Any
+
+from msgspec import Struct
 
 from reefline.wire.dialects import Dialect
 from reefline.wire.edits import value_at
@@ -25,7 +29,7 @@ _CLOCK_SIGN = re.compile(r"[:/-](?<=\d.)\d")  # many times quicker to look for
 _CLOCK_REACH = 4000  # characters at each end of a text, where clients put their clocks
 
 
-class Link(NamedTuple):
+class Link(Struct, frozen=True, gc=False):
     """A message's place in the body, and running values over the history up to and including it."""
 
     start: int
@@ -146,6 +150,11 @@ class RequestBody:
         self._put(self._parse(self.unloaded()))
         ignored = self.links[-1].live_from
         return [NO_TEXT[Role.SYSTEM]] * ignored + [entry.message for entry in self.entries[ignored:]]
+
+    def newest_first(self) -> Iterator[Message]:
+        """The messages that the provider reads, as far back as their text is at hand."""
+        entries = islice(reversed(self.entries), len(self.entries) - self.links[-1].live_from)
+        return (entry.message for entry in takewhile(attrgetter("loaded"), entries))
 
     async def load(self, counter: Counter) -> None:
         """Give every message its text and its count."""

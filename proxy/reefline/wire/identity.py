@@ -1,9 +1,10 @@
 """What a wire message says: its blocks, and the hash by which stored plans know it."""
 
 from collections.abc import Iterable
-from dataclasses import replace
 from hashlib import sha256
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from reefline.wire.dialects import Dialect
 from reefline.wire.dialects.base import MISSHAPEN

@@ -4,13 +4,15 @@ Messages are shared between requests. Threads may read them, but only the event 
 """
 
 import asyncio
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from copy import copy
-from dataclasses import fields, replace
 from hashlib import sha256
 from operator import attrgetter
 from typing import NamedTuple
 from weakref import WeakValueDictionary
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from reefline.wire.dialects import Dialect
 from reefline.wire.dialects.slots import opaque
@@ -24,11 +26,11 @@ from reefline_rules.conversation import Block, Kind, Message, Role
 INLINE_BYTES = 96_000
 """More text than this is parsed and counted off the event loop."""
 _FRAMING_TOKENS = 4
-_SAID = attrgetter(*(field.name for field in fields(Block) if field.name != "tokens"))
+_SAID = attrgetter(*(name for name in Block.__struct_fields__ if name != "tokens"))
 NO_TEXT = {role: Message(role, ()) for role in Role}
 
 
-class Tally(NamedTuple):
+class Tally(Struct, frozen=True, gc=False):
     text: int = 0
     """In the tokenizer's unit."""
     media: int = 0
@@ -132,7 +134,7 @@ async def count(entries: Iterable[WireMessage], counter: Counter) -> None:
     """Count those that this counter has not yet measured. Requests that share a large prefix share the work."""
     fresh = [entry for entry in entries if entry.needs(counter) and entry.loaded]
     if sum([entry.size for entry in fresh]) <= INLINE_BYTES:
-        _keep(fresh, _measure(fresh, counter), counter)
+        _keep(fresh, _measure(fresh, counter) if fresh else [], counter)
         return
     if unclaimed := [entry for entry in fresh if not entry.counting]:
         task = asyncio.create_task(_count_in_thread(unclaimed, counter))
@@ -171,19 +173,23 @@ def _keep(entries: list[WireMessage], measured: list[tuple[Message, Tally]], cou
 
 
 def _measure(entries: list[WireMessage], counter: Counter) -> list[tuple[Message, Tally]]:
-    return [_measured(entry, counter) for entry in entries]
+    texts = [
+        block.tool + block.text
+        for entry in entries
+        for index, block in enumerate(entry.message.blocks)
+        if not (entry.media and index in entry.media)
+    ]
+    counts = iter(counter.tokenizer.count_each(texts))
+    return [_measured(entry, counts, counter.media) for entry in entries]
 
 
-def _measured(entry: WireMessage, counter: Counter) -> tuple[Message, Tally]:
+def _measured(entry: WireMessage, counts: Iterator[int], rule: MediaRule) -> tuple[Message, Tally]:
     blocks, text, media, guessed = [], 0, 0, 0
     for index, block in enumerate(entry.message.blocks):
         if entry.media and index in entry.media:
-            tokens, exact = counter.media.count(entry.media[index])
+            tokens, exact = rule.count(entry.media[index])
             media, guessed = media + tokens, guessed + (0 if exact else tokens)
         else:
-            tokens = (
-                _FRAMING_TOKENS + counter.tokenizer.count(block.tool + block.text) if block.text or block.call_id else 0
-            )
-            text += tokens
+            text += (tokens := (next(counts) + _FRAMING_TOKENS) * bool(block.text or block.call_id))
         blocks.append(replace(block, tokens=tokens))
-    return Message(entry.message.role, tuple(blocks)), Tally(text, media, guessed)
+    return Message(entry.message.role, tuple(blocks), entry.message.content), Tally(text, media, guessed)

@@ -5,37 +5,39 @@ import logging
 import math
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import NamedTuple
 
 log = logging.getLogger("reefline")
 
 BYTES_PER_TOKEN = 2.8
-_CHUNK = 16_000  # tiktoken panics on very long runs of spaces
 _PATIENCE_S = 3.0
 
 
 class Tokenizer(NamedTuple):
     unit: str
-    count: Callable[[str], int]
+    count_each: Callable[[Sequence[str]], list[int]]
+
+    @classmethod
+    def one_by_one(cls, unit: str, count: Callable[[str], int]) -> "Tokenizer":
+        return cls(unit, lambda texts: list(map(count, texts)))
+
+    def count(self, text: str) -> int:
+        return self.count_each([text])[0]
 
 
-BYTES = Tokenizer("bytes", lambda text: math.ceil(len(text.encode(errors="surrogatepass")) / BYTES_PER_TOKEN))
+BYTES = Tokenizer.one_by_one(
+    "bytes", lambda text: math.ceil(len(text.encode(errors="surrogatepass")) / BYTES_PER_TOKEN)
+)
 
 
 @cache
 def load_o200k() -> Tokenizer:
     """Reads `TIKTOKEN_CACHE_DIR`, or downloads. Raises `OSError` or `ValueError` if neither works."""
-    import tiktoken
-    from tiktoken_ext.openai_public import o200k_base
+    from reefline.wire.o200k import O200k  # it is slow to import
 
-    definition = o200k_base()
-    encode = tiktoken.Encoding(**definition).encode_ordinary
-    definition["mergeable_ranks"].clear()  # the encoder has its own copy
-    return Tokenizer(
-        "o200k", lambda text: sum(len(encode(text[at : at + _CHUNK])) for at in range(0, len(text), _CHUNK))
-    )
+    return Tokenizer("o200k", O200k().count_each)
 
 
 class TokenizerLoader:

@@ -4,10 +4,12 @@ import hashlib
 import re
 import threading
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
-from weakref import WeakKeyDictionary, WeakSet, WeakValueDictionary
+from weakref import WeakKeyDictionary, WeakValueDictionary
+
+from msgspec import Struct
 
 from reefline_rules.analysis import passages, pieces
 from reefline_rules.analysis.clients import notices
@@ -17,10 +19,10 @@ from reefline_rules.analysis.passages import SplitText
 from reefline_rules.analysis.pieces import NO_CONTEXT, Context, Holds, Part
 from reefline_rules.analysis.sizes import byte_size, slices, utf8
 from reefline_rules.analysis.tools import Call, file_name, files_named, read_call
-from reefline_rules.conversation import Block, Kind, Message
+from reefline_rules.conversation import Block, Content, Kind, Message
 
 _VOLATILE = re.compile(r'^(?:Chunk ID|Wall time)\b.*\n|"(?:chunk_id|wall_time_seconds)": ?[\w".]+,', re.MULTILINE)
-_PROSE_READ, _SPLIT_OVERHEAD = 20_000, 400
+_PROSE_READ = 20_000
 _WORTH_A_PASS = 8000  # characters; less than this waits for more, since each pass has a fixed cost
 _NO_ENDING = Ending()
 
@@ -32,8 +34,7 @@ class _CacheSlot:
     split: SplitText | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class BlockInfo:
+class BlockInfo(Struct, frozen=True):
     digest: bytes
     size: int
     """In bytes."""
@@ -68,9 +69,18 @@ class TextAction(NamedTuple):
     call: Call
 
 
+class _SplitBlock(NamedTuple):
+    """Nothing in it depends on a count of tokens, so it can be made while the message is being counted."""
+
+    parts: list[Part]
+    infos: list[BlockInfo]
+    digest: bytes
+
+
 @dataclass(slots=True)
 class _MessageInfo:
-    pieces: dict[Context, tuple[Piece, ...]] = field(default_factory=dict)
+    blocks: dict[Context, list[_SplitBlock]] = field(default_factory=dict)
+    is_read_ahead: bool = False
     actions: list[TextAction] | None = None
 
 
@@ -105,15 +115,21 @@ class _SplitTexts:
 
 class BlockCache:
     def __init__(self, cache_bytes: int) -> None:
-        self._messages = WeakKeyDictionary[Message, _MessageInfo]()  # each goes with its message
+        self._messages = WeakKeyDictionary[Content, _MessageInfo]()
         self._splits = _SplitTexts(cache_bytes)
-        self._read_ahead = WeakSet[Message]()
 
-    def pieces(self, message: Message, context: Context = NO_CONTEXT) -> tuple[Piece, ...]:
-        known = self._about(message).pieces
+    def pieces(self, message: Message, context: Context = NO_CONTEXT) -> list[Piece]:
+        acting = self.action(message) if context.action is not None else None
+        known, action = self._about(message).blocks, acting.action if acting else None
         if (found := known.get(context)) is None:
-            found = known[context] = tuple(self._split_message(message, context))
-        return found
+            found = known[context] = [self._split(message, n, context, action) for n in range(len(message.blocks))]
+        return [
+            Piece(place, part, block, info, digest)
+            for place, (parts, infos, digest) in enumerate(found)
+            for part, block, info in zip(
+                parts, pieces.as_blocks(message.blocks[place], parts, context, action), infos, strict=True
+            )
+        ]
 
     def action(self, message: Message) -> TextAction | None:
         """The first action in the text of a model's message."""
@@ -123,19 +139,23 @@ class BlockCache:
             about.actions = [TextAction(n, action, read_call(pieces.call_of(action))) for n, action in found if action]
         return about.actions[0] if about.actions else None
 
-    def read_ahead(self, messages: Sequence[Message]) -> None:
-        """Read back from the newest message. None is read ahead twice, or conversations would evict each other's."""
-        room, work, new = self._splits.bound // 8, list[Piece](), list[Message]()
-        for message in reversed(messages):
-            if message in self._read_ahead or room < 0:
+    def read_ahead(self, newest_first: Iterable[Message], characters: int) -> None:
+        """Describe the new messages, and split the newest `characters` of their text.
+
+        None is read ahead twice, or conversations would evict each other's.
+        """
+        room, work, new = min(characters, self._splits.bound // 8), list[Piece](), list[_MessageInfo]()
+        for message in newest_first:
+            if (about := self._about(message)).is_read_ahead:
                 break
-            new.append(message)
+            new.append(about)
             if any(block.kind in WORK for block in message.blocks):
-                found = [piece for piece in self.pieces(message) if piece.block.kind in WORK]
-                room -= sum(piece.info.end + _SPLIT_OVERHEAD for piece in found)
+                found = [piece for piece in self.pieces(message) if piece.block.kind in WORK and room >= 0]
+                room -= sum(piece.info.end for piece in found)
                 work += found
         if sum(piece.info.end for piece in work) >= _WORTH_A_PASS:
-            self._read_ahead.update(new)
+            for about in new:
+                about.is_read_ahead = True
             self.split([(piece.block, piece.info) for piece in work])
 
     def split(self, blocks: Sequence[tuple[Block, BlockInfo]]) -> list[SplitText]:
@@ -149,19 +169,16 @@ class BlockCache:
         return [found[info.digest] for _, info in blocks]
 
     def _about(self, message: Message) -> _MessageInfo:
-        return self._messages.get(message) or self._messages.setdefault(message, _MessageInfo())
+        return self._messages.get(message.content) or self._messages.setdefault(message.content, _MessageInfo())
 
-    def _split_message(self, message: Message, context: Context) -> list[Piece]:
-        acting = self.action(message) if context.action is not None else None
-        found = []
-        for place, whole in enumerate(message.blocks):
-            whole_digest = _digest_of(whole)
-            for part, block in pieces.split(message, place, context, acting.action if acting else None):
-                digest = whole_digest if block is whole else _digest_of(block)
-                size = byte_size(whole.text[part.start : part.end])
-                info = _describe(block, part, (digest, size, self._splits.slot(digest), len(block.text)))
-                found.append(Piece(place, part, block, info, whole_digest))
-        return found
+    def _split(self, message: Message, place: int, context: Context, action: Action | None) -> _SplitBlock:
+        whole, parts, infos = message.blocks[place], pieces.split(message, place, context, action), []
+        whole_digest = _digest_of(whole)
+        for part, block in zip(parts, pieces.as_blocks(whole, parts, context, action), strict=True):
+            digest = whole_digest if block is whole else _digest_of(block)
+            size = byte_size(whole.text[part.start : part.end])
+            infos.append(_describe(block, part, (digest, size, self._splits.slot(digest), len(block.text))))
+        return _SplitBlock(parts, infos, whole_digest)
 
 
 def _digest_of(block: Block) -> bytes:

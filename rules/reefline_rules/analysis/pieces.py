@@ -5,10 +5,11 @@ Only the rules see pieces. A message's identity, and the original that a marker 
 
 import json
 from collections.abc import Iterable
-from dataclasses import replace
 from enum import StrEnum
 from itertools import islice
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from reefline_rules.analysis.clients import formats, notices
 from reefline_rules.analysis.clients.actions import Action
@@ -64,29 +65,23 @@ class Part(NamedTuple):
     """The length of the header that it opens with."""
 
 
-def split(message: Message, index: int, context: Context, action: Action | None) -> list[tuple[Part, Block]]:
+def split(message: Message, index: int, context: Context, action: Action | None) -> list[Part]:
     block = message.blocks[index]
-    whole = Part(0, len(block.text), block.kind)
-    if block.kind is Kind.MEDIA and context.screenshot:
-        return [(whole, replace(block, call_id=ACTION_ID))]
-    if block.kind is Kind.OPAQUE and message.role is Role.SYSTEM:
-        return [(whole, replace(block, kind=Kind.SYSTEM))]
     if block.kind is Kind.RESULT:
-        parts = _of_result(block, index in context.answers)
-    elif (header := dict(context.outputs).get(index)) is not None:
-        parts = _of_output(block.text, header, index in context.answers, context)
-    elif block.kind is Kind.USER and index and formats.leads_to_attachment(message.blocks[index - 1].text):
-        parts = [Part(0, whole.end, Kind.RESULT, Holds.ATTACHMENT)]
-    elif block.kind is Kind.USER or (block.kind is Kind.SYSTEM and block.text.startswith("<system-reminder>")):
+        return _of_result(block, index in context.answers)
+    whole = Part(0, len(block.text), block.kind)
+    if block.kind is Kind.OPAQUE and message.role is Role.SYSTEM:
+        return [whole._replace(kind=Kind.SYSTEM)]
+    if (header := dict(context.outputs).get(index)) is not None:
+        return _of_output(block.text, header, index in context.answers, context)
+    if block.kind is Kind.USER and index and formats.leads_to_attachment(message.blocks[index - 1].text):
+        return [Part(0, whole.end, Kind.RESULT, Holds.ATTACHMENT)]
+    if block.kind is Kind.USER or (block.kind is Kind.SYSTEM and block.text.startswith("<system-reminder>")):
         spans = islice(formats.attachments(block.text, context.bare_context), _MOST_ATTACHMENTS)
-        parts = _around([Part(*span, Kind.RESULT, Holds.ATTACHMENT) for span in spans], whole, block.text)
-    elif action and index == context.action:
-        parts = _around([Part(action.start, action.end, Kind.CALL)], whole, block.text)
-    else:
-        parts = [whole]
-    if len(parts) == 1 and parts[0].kind is block.kind:
-        return [(parts[0], block)]
-    return list(zip(parts, _blocks(block, parts, action), strict=True))
+        return _around([Part(*span, Kind.RESULT, Holds.ATTACHMENT) for span in spans], whole, block.text)
+    if action and index == context.action:
+        return _around([Part(action.start, action.end, Kind.CALL)], whole, block.text)
+    return [whole]
 
 
 def call_of(action: Action) -> Block:
@@ -160,8 +155,10 @@ def _around(inner: list[Part], outer: Part, text: str) -> list[Part]:
     return [*parts, outer._replace(start=at)]
 
 
-def _blocks(block: Block, parts: list[Part], action: Action | None) -> list[Block]:
+def as_blocks(block: Block, parts: list[Part], context: Context, action: Action | None) -> list[Block]:
     """The parts as blocks, among which the block's tokens are shared by size."""
+    if len(parts) == 1 and parts[0].kind is block.kind:
+        return [replace(block, call_id=ACTION_ID) if context.screenshot and block.kind is Kind.MEDIA else block]
     texts = [block.text[part.start : part.end] for part in parts]
     total, size, given, blocks = max(byte_size(block.text), 1), 0, 0, []
     for part, text in zip(parts, texts, strict=True):

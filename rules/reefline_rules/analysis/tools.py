@@ -9,10 +9,11 @@ import json
 import math
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from enum import StrEnum
 from functools import lru_cache
 from typing import Any
+
+from msgspec import Struct
 
 from reefline_rules.analysis.sizes import clip, slices, utf8
 from reefline_rules.conversation import Block
@@ -88,8 +89,7 @@ _LONGEST_PARSED = 2_000_000
 _COMMAND_READ, _SCRIPT_READ = 600, 100_000
 
 
-@dataclass(frozen=True, slots=True)
-class Call:
+class Call(Struct, frozen=True, gc=False):
     tool: str
     act: Act
     paths: tuple[str, ...]

@@ -7,7 +7,7 @@ from reefline_rules.analysis.transcript import PlacedBlock, Transcript
 from reefline_rules.conversation import Address, Kind
 from reefline_rules.ladder import arrival, last_resort, limits
 from reefline_rules.ladder.facts import Fact, find_facts
-from reefline_rules.ladder.filling import HORIZON, fill, work_since
+from reefline_rules.ladder.filling import fill, reach, work_since
 from reefline_rules.ladder.folding import Folding
 from reefline_rules.ladder.layout import Layout
 from reefline_rules.ladder.pins import NEWEST_MESSAGES
@@ -22,7 +22,6 @@ EXCERPTS_SUFFICE, UNFOLDED = 0.45, 0.05
 # When the pins alone reach the target, older text still gets this share of it, if the limit allows.
 LEAST_ROOM = 0.25
 _ROOM_PER_ANSWER = 50  # tokens that are also left for each turn that a person answered, or a chat would keep no gists
-_FARTHEST = 300_000  # tokens beyond what could be kept, past which no line is worth reading
 _LEAST_INDEX = 150  # tokens, besides the index's opening
 _SHORT_RUN, _LEAST_FOLD = 3, 90  # steps between pinned ones, and the tokens that an index in their place would take
 _REFILLS = 12  # each with half the room, while a text is over the limit on one string
@@ -34,7 +33,7 @@ class Ladder:
         self.transcript, self.budget, self.options, self._previous = transcript, budget, options, previous or Plan()
         self.layout = Layout(transcript, options, budget.limit)
         size = min(budget.target, 2 * (budget.room or budget.target))
-        self.horizon = transcript.horizon(min(HORIZON * size, size + _FARTHEST))
+        self.horizon = transcript.horizon(reach(size))
         self.ranking: Ranking | None = None
         self._facts: dict[PlacedBlock, Fact] = {}
         self._warnings: list[str] = []
@@ -167,8 +166,8 @@ class Ladder:
         edits = Plan(tuple(cuts), tuple(folds))
         starts = tuple(step.start for step in transcript.steps[1:] if folds and step.start < folds[-1].end)
         uncited = self._uncited(edits)
-        reach = max(edits.reach, index.evidence_reach if index else 0, *stated, *(n + 1 for n in uncited[-1:]))
-        plan = Plan(edits.cuts, edits.folds, reach, starts, uncited)
+        evidence = max(edits.reach, index.evidence_reach if index else 0, *stated, *(n + 1 for n in uncited[-1:]))
+        plan = Plan(edits.cuts, edits.folds, evidence, starts, uncited)
 
         originals = [excerpts.original(e, self.options) for e in sorted(cut_entries, key=lambda e: not e.is_users)]
         unique = {original.id: original for original in originals + (index.originals() if index else [])}

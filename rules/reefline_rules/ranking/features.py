@@ -6,16 +6,22 @@ from reefline_rules.analysis.lines import Form
 from reefline_rules.analysis.names import Part, Trait
 from reefline_rules.analysis.spans import Floats, Ints, Mask, Table
 from reefline_rules.analysis.tools import READS
-from reefline_rules.ranking.pool import Pool, Voice, greatest, running, totals
+from reefline_rules.ranking.pool import Pool, Voice, greatest, totals
 
 Columns = dict[str, Table]
 
 _NEVER = 9999  # as an age or a distance
+_GRAIN = 1 << 30
 _NEAR, _AROUND, _NEAR_NAME = 3, 15, 6  # rows to each side
 
 
 def _fading(age: Table, half_life: int) -> Floats:
     return np.asarray(half_life / (half_life + age))
+
+
+def _running_sum(values: Table, ids: Ints, ends: Ints) -> Floats:
+    """Of `values[ids]`, up to each of the ends. Whole numbers add up ten times faster than fractions."""
+    return totals((values * _GRAIN).astype(np.intp).take(ids)).take(ends) / _GRAIN
 
 
 class _Windows:
@@ -29,7 +35,7 @@ class _Windows:
     def share(self, parts: Table, wholes: Table) -> Table:
         """Both are running totals over the pool's rows."""
         starts, ends = self._starts, self._ends
-        return np.asarray((parts[ends] - parts[starts]) / (wholes[ends] - wholes[starts] + 1))
+        return np.asarray((parts.take(ends) - parts.take(starts)) / (wholes.take(ends) - wholes.take(starts) + 1))
 
 
 class Evidence:
@@ -48,7 +54,7 @@ class Evidence:
         self._talked_of = _youngest(pool.name_id, pool.age[block], is_talk[block], pool.name_count)
         talk = _fading(self._talked_of, 4) / np.sqrt(np.sqrt(self._mentions))
         self._names, self._stems = totals(pool.rows["names"]), totals(pool.rows["stems"])
-        self._talk = running(talk[pool.name_id])[self._names]
+        self._talk = _running_sum(talk, pool.name_id, self._names)
 
         # How much each row's words have in common with what was lately said, written and asked for.
         stems, counts = pool.stems.astype(np.intp), np.diff(self._stems[pool.firsts])
@@ -61,7 +67,8 @@ class Evidence:
         is_request = is_person & (pool.age == pool.age[is_person].min(initial=_NEVER))
 
         def overlap(weights: Table) -> Floats:
-            sums = running((np.sqrt(np.bincount(stems, weights.repeat(counts))) * rarity).take(stems))[self._stems]
+            weighted = stems[(weights > 0).repeat(counts)], weights.repeat(counts * (weights > 0))
+            sums = _running_sum(np.sqrt(np.bincount(*weighted, len(present))) * rarity, stems, self._stems)
             return sums * float(len(stems) / (sums[-1] + 1e-9))
 
         self._said, self._written = overlap(lately * (is_talk & is_own)), overlap(lately * is_own)
@@ -98,7 +105,9 @@ class Evidence:
             "reused near": near.share(totals(pool.long & is_reused[ids]), long),
             "imports near": near.share(totals(forms == Form.IMPORT), every),
             "comments around": around.share(totals(forms == Form.COMMENT), every),
-            "in output around": around.share(running(pool.long * found[ids]), long),
+            "in output around": around.share(
+                _running_sum(np.append(found, 0), np.where(pool.long, ids, count), every), long
+            ),
             "names talked of near": near.share(self._talk, self._names),
             "names talked of around": around.share(self._talk, self._names),
             "definition talked of": self._talk[definition + 1] - self._talk[definition],
@@ -111,7 +120,7 @@ class Evidence:
         pool, ids, count = self._pool, self._pool.name_id, self._pool.name_count
         is_own, age = self._is_own[pool.mention_row], pool.age[self._mention_block]
         is_whole = pool.mentions["part"] == Part.WHOLE
-        rows, name, found = pool.mention_row[mentions], ids[mentions], pool.mentions[mentions]
+        rows, name, found = pool.mention_row[mentions], ids[mentions], pool.mentions.take(mentions)
         near, here, blocks = _Windows(pool, rows, _NEAR_NAME), _Windows(pool, rows, 0), pool.block[rows]
         return {
             **{name: column[blocks] for name, column in self._blocks.items()},
@@ -168,4 +177,4 @@ def _block_features(pool: Pool) -> Columns:
 
 
 def _youngest(ids: Ints, ages: Ints, which: Mask, count: int) -> Table:
-    return -greatest(ids[which], -ages[which], count, -_NEVER)
+    return -greatest(ids.compress(which), -ages.compress(which), count, -_NEVER)

@@ -68,7 +68,7 @@ class Pool:
 
     def spread(self, values: Sequence[float] | Table) -> Table:
         """For each row, its block's value."""
-        return np.repeat(values, self.counts)
+        return np.asarray(values).repeat(self.counts)
 
     @cached_property
     def offsets(self) -> Ints:
@@ -91,28 +91,30 @@ class Pool:
 def totals(counts: Table) -> Ints:
     """Running totals, from 0."""
     sums = np.zeros(len(counts) + 1, np.intp)
-    np.cumsum(counts, out=sums[1:])
+    sums[1:] = counts
+    sums.cumsum(out=sums)
     return sums
 
 
 def running(values: Table) -> Floats:
     """Running totals of fractions, from 0."""
     sums = np.zeros(len(values) + 1)
-    np.cumsum(values, out=sums[1:])
+    values.cumsum(out=sums[1:])
     return sums
 
 
 def greatest(ids: Ints, values: Table, count: int, default: float = -1) -> Table:
     """For each id, the greatest of its values."""
-    found = np.full(count, default, values.dtype)
+    found = np.empty(count, values.dtype)
+    found.fill(default)
     np.maximum.at(found, ids, values)
     return found
 
 
 def _ids(keys: Table) -> tuple[Ints, int]:
     """Numbers from 0 in place of the keys, and how many there are. Sorting values is far quicker than argsort."""
-    ordered = keys.astype(np.uint64) << 32 | np.arange(len(keys), dtype=np.uint64)
+    ordered = keys.astype(np.int64) << 32 | np.arange(len(keys))
     ordered.sort()
     in_order, ids = ordered >> 32, np.zeros(len(keys), np.intp)
-    ids[ordered[1:].astype(np.uint32)] = ranks = np.cumsum(in_order[1:] != in_order[:-1])
-    return ids, int(ranks[-1]) + 1 if len(ranks) else len(keys)
+    ids[ordered & 0xFFFFFFFF] = ranks = totals(in_order[1:] != in_order[:-1])[: len(keys)]
+    return ids, int(ranks[-1]) + 1 if len(keys) else 0

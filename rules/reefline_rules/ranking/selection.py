@@ -189,7 +189,7 @@ class Selection:
         pool, order = self._pool, self._name_order
         order = order[self._name_density[order] > price]
         order = order[: np.cumsum(self._name_costs[order]).searchsorted(self._room * NAME_SHARE * 2)]
-        mentions, blocks = pool.mentions[self._candidates.names[order]], self._name_blocks[order]
+        mentions, blocks = pool.mentions.take(self._candidates.names[order]), self._name_blocks[order]
         rows = pool.mention_row[self._candidates.names[order]]
         starts = pool.offsets[rows] - pool.offsets[pool.firsts[blocks]] + mentions["offset"]
         texts = list(map(pool.texts.__getitem__, blocks.tolist()))

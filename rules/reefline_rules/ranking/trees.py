@@ -4,6 +4,7 @@ import json
 from collections.abc import Mapping
 from functools import cache
 from importlib.resources import files
+from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,6 +20,7 @@ class Forest:
 
     def __init__(self, stored: Mapping[str, Any]) -> None:
         self._borders = {name: np.array(each, np.float32)[:, None] for name, each in stored["borders"].items()}
+        self._firsts = list(accumulate(map(len, self._borders.values()), initial=0))
         self._questions = np.array([tree["questions"] for tree in stored["trees"]]).T
         self._leaves = np.array([tree["leaves"] for tree in stored["trees"]], np.int32)
         self._bias: int = stored["bias"]
@@ -29,15 +31,17 @@ class Forest:
         sums = np.full(count, self._bias, np.int32)
         for start in range(0, count, _ROWS):
             rows = slice(start, start + _ROWS)
-            asked = [columns[name][rows].astype(np.float32) > borders for name, borders in self._borders.items()]
-            answers = np.concatenate(asked).view(np.uint8)
-            numbers = answers[self._questions[-1]]
+            total = sums[rows]
+            asked = np.empty((self._firsts[-1], len(total)), bool)
+            for (name, borders), (first, end) in zip(self._borders.items(), pairwise(self._firsts), strict=True):
+                np.greater(columns[name][rows].astype(np.float32), borders, asked[first:end])
+            answers = asked.view(np.uint8)
+            numbers = answers.take(self._questions[-1], 0)
             for questions in self._questions[-2::-1]:
                 numbers += numbers
-                numbers += answers[questions]
-            total = sums[rows]
+                numbers += answers.take(questions, 0)
             for leaves, number in zip(self._leaves, numbers, strict=True):
-                total += leaves.take(number)
+                total += leaves.take(number, mode="wrap")  # which is quicker than checking
         return exp(sums / LEAF_UNIT)
 
 

@@ -23,8 +23,7 @@ return plan
 """
 _MISSING = """
 local missing = {}
-for i = 2, #ARGV do
-    redis.call('ZADD', P .. 'originals', 'XX', ARGV[1], ARGV[i])
+for i = 1, #ARGV do
     if redis.call('EXISTS', P .. 'original:' .. ARGV[i]) == 0 then table.insert(missing, ARGV[i]) end
 end
 return missing
@@ -93,7 +92,7 @@ class RedisState:
         return unpack(await self._link.script(_CLAIM, family, claim.depth, place, claim.plan, time.time()))
 
     async def missing(self, ids: Sequence[str]) -> list[str]:
-        return [unpack(id) for id in await self._link.script(_MISSING, time.time(), *ids)]
+        return [unpack(id) for id in await self._link.script(_MISSING, *ids)]
 
     async def holds(self, ids: Sequence[str]) -> bool:
         return not ids or bool(await self._link.call("EXISTS", *(f"{P}original:{id}" for id in ids)) == len(ids))

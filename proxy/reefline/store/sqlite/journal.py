@@ -35,6 +35,8 @@ MIGRATIONS = (
     """,
 )
 
+_FEW = 10  # records, which take less time to read than to ask another thread for
+
 
 def insert_all(db: Connection, into: str, rows: Sequence[Sequence[object]]) -> None:
     """Many rows a statement: `executemany` would take the GIL from the event loop again for each row."""
@@ -76,7 +78,8 @@ class SqliteJournal(Journal):
             SELECT micros, serial, data FROM records WHERE {f"{index[0]} = ? AND" if index else ""}
             (micros, serial) > (?, ?) AND (micros, serial) < (?, ?) ORDER BY micros {order}, serial {order} LIMIT ?
         """
-        rows = await self._journal.rows(sql, *(index or ())[1:], *low, *high, limit)
+        read = self._journal.peek if limit <= _FEW else self._journal.rows
+        rows = await read(sql, *(index or ())[1:], *low, *high, limit)
         return [(Position(moment, serial), data) for moment, serial, data in rows]
 
     async def _rolled_up(self) -> int:

@@ -71,12 +71,8 @@ class SqliteState:
         return await self._state.write(add, durable=True)
 
     async def missing(self, ids: Sequence[str]) -> list[str]:
-        def look(db: Connection) -> list[str]:
-            _use(db, "originals", ids)
-            sql = "SELECT json_group_array(value) FROM json_each(?) WHERE value NOT IN (SELECT id FROM original_data)"
-            return list(json.loads(db.execute(sql, (json.dumps(list(ids)),)).fetchone()[0]))
-
-        return await self._state.write(look)
+        sql = "SELECT json_group_array(value) FROM json_each(?) WHERE value NOT IN (SELECT id FROM original_data)"
+        return list(json.loads((await self._state.peek(sql, json.dumps(ids)))[0][0]))
 
     async def holds(self, ids: Sequence[str]) -> bool:
         sql = "SELECT count(*) FROM json_each(?) AS cited JOIN original_data ON original_data.id = cited.value"

@@ -4,7 +4,7 @@ import asyncio
 import itertools
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
@@ -41,11 +41,12 @@ class Counting(TokenizerLoader):
 
     @tokenizer.setter
     def tokenizer(self, tokenizer: Tokenizer) -> None:
-        def count(text: str) -> int:
-            self.counted.append((text, tokens := tokenizer.count(text)))
-            return tokens
+        def count_each(texts: Sequence[str]) -> list[int]:
+            counts = tokenizer.count_each(texts)
+            self.counted.extend(zip(texts, counts, strict=True))
+            return counts
 
-        self._ruler = tokenizer if tokenizer is BYTES else Tokenizer(tokenizer.unit, count)
+        self._ruler = tokenizer if tokenizer is BYTES else Tokenizer(tokenizer.unit, count_each)
 
     def drain(self) -> list[tuple[str, int]]:
         return [self.counted.popleft() for _ in range(len(self.counted))]

@@ -70,7 +70,7 @@ class ReplayPipeline:
             self._pipeline.journal.add(record)
             return Rerun(record.id)
         unit, sink = recorded.exchange.unit, Sink()
-        self._tokenizers.tokenizer = BYTES if unit == BYTES.unit else Tokenizer(unit, self._count)
+        self._tokenizers.tokenizer = BYTES if unit == BYTES.unit else Tokenizer.one_by_one(unit, self._count)
         request, script = recorded.request(), _Script(recorded, self._strict)
         resized = self._resize(recorded, script.seen)
         await self._pipeline.handle(request, script.send, sink, script)

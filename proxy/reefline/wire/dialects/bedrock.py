@@ -1,9 +1,10 @@
 """Amazon Bedrock: InvokeModel with Anthropic's body, and Converse."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import partial
 from typing import Any
+
+from msgspec.structs import replace
 
 from reefline.formats.record import Usage
 from reefline.wire.dialects import slots

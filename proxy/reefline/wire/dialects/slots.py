@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
+
+from msgspec.structs import replace
 
 from reefline.wire.json_spans import Json, dumps
 from reefline_rules.conversation import Block, Kind, Role

@@ -2,7 +2,8 @@
 
 import re
 from enum import StrEnum
-from typing import NamedTuple
+
+from msgspec import Struct
 
 EDGE = 300  # characters at each end of a result, where clients write these things
 
@@ -51,7 +52,7 @@ _PARTIAL = ("truncated", "<persisted-output>", "too large", "exceeds maximum", "
 _POINTER = re.compile(r"(?:file|content) (?:is |has )?(?:unchanged|not changed)|unchanged since")
 
 
-class Ending(NamedTuple):
+class Ending(Struct, frozen=True, gc=False):
     outcome: Outcome = Outcome.NONE
     doubtful: bool = False
     """Whether anything suggests that the call did not finish well."""
