@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bench.fit_corpus import Sample
-from reefline_rules.analysis.blocks import WORK, BlockCache
+from reefline_rules.analysis.blocks import WORK
 from reefline_rules.analysis.lines import NAME
 from reefline_rules.analysis.names import Part
 from reefline_rules.analysis.transcript import Step, Transcript
@@ -43,11 +43,11 @@ class _Keys(NamedTuple):
 
 def collect(sample: Sample) -> Iterator[tuple[Rows, Rows]]:
     """For each moment, the rows for lines and those for names."""
-    cache, dice = BlockCache(10**9), np.random.default_rng(0)
-    whole = Transcript(sample.messages, cache)
+    dice = np.random.default_rng(0)
+    whole = Transcript(sample.messages)
     keys = [_keys(whole, step) for step in whole.steps]
     for step in _moments(whole):
-        history = Transcript(sample.messages[: step.start], cache)
+        history = Transcript(sample.messages[: step.start])
         entries = [entry for entry in history.entries if entry.block.kind in (*WORK, Kind.USER, Kind.SYSTEM)]
         pool = Pool(history, entries)
         shown = pool.spread([e.block.kind not in WORK or e.at.message >= step.start - NEWEST_MESSAGES for e in entries])

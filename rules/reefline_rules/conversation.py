@@ -1,10 +1,9 @@
 """A conversation in no provider's format: messages made of blocks."""
 
-from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 BY_ORDER = "?"
 """The call id of a result that has none. It answers the oldest call of the turn before that is still unanswered."""
@@ -51,19 +50,18 @@ class Block(Struct, frozen=True, gc=False):
     """A medium that is no image, such as a PDF or a sound, and so does not count against a limit on images."""
 
 
-class Content:
-    """Stands for what a message says, however it is counted. The message's analysis is cached while this lives."""
+class Memo(Struct, eq=False):
+    """Holds what the planner has worked out about a message's text. The same text with other counts may share it."""
 
-    __slots__ = ("__weakref__",)
+    value: object = None
 
 
-@dataclass(frozen=True, slots=True, eq=False, weakref_slot=True)
-class Message:
+class Message(Struct, frozen=True, eq=False, weakref=True):
     """One entry of the wire's history. Several in a row may share a role."""
 
     role: Role
     blocks: tuple[Block, ...]
-    content: Content = field(default_factory=Content, repr=False)
+    memo: Memo = field(default_factory=Memo)
 
 
 class Address(NamedTuple):

@@ -1,12 +1,12 @@
 """The way in: every decision that the proxy asks for."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from types import MappingProxyType
 from weakref import WeakKeyDictionary
 
 from reefline_rules import handoff, judging, view
-from reefline_rules.analysis.blocks import BlockCache
+from reefline_rules.analysis.blocks import read_ahead
 from reefline_rules.analysis.transcript import Remains, Transcript
 from reefline_rules.conversation import Message, Role
 from reefline_rules.hindsight import Hindsight
@@ -22,18 +22,17 @@ _CHARACTERS_A_TOKEN = 3
 class Planner:
     """Holds nothing but caches, so equal questions get equal answers. Several threads may share one."""
 
-    def __init__(self, cache_bytes: int = 48_000_000) -> None:
-        self._cache = BlockCache(cache_bytes)
-        self._last = Transcript((), self._cache)
+    def __init__(self) -> None:
+        self._last = Transcript(())
         self._earlier = WeakKeyDictionary[Message, Remains]()
-        """Each conversation's last transcript, by the model's first message, and only for as long as that lives."""
+        """Each conversation's last transcript, by the model's last message in it, for as long as that lives."""
 
     def prepare(self, newest_first: Iterable[Message], size: int) -> None:
         """Do ahead of time the part of a relief that depends on single messages. It costs only what is new.
 
         The messages need no counts yet. `size` is about the tokens that the relief will leave.
         """
-        self._cache.read_ahead(newest_first, reach(size) * _CHARACTERS_A_TOKEN)
+        read_ahead(newest_first, reach(size) * _CHARACTERS_A_TOKEN)
 
     def relieve(
         self,
@@ -50,7 +49,9 @@ class Planner:
         """
         transcript = self.transcript(messages, options)
         ladder = Ladder(transcript, budget, _as_it_acts(transcript, options), previous)
-        return ladder.climb(judging.verdicts_by_entry(transcript, verdicts))
+        relief = ladder.climb(judging.verdicts_by_entry(transcript, verdicts))
+        transcript.forget_before(ladder.horizon)
+        return relief
 
     def admit(self, messages: Sequence[Message], floor: int, options: Options, previous: Plan | None) -> Relief | None:
         """The previous plan, plus excerpts of the results over `floor` that the model has not seen yet.
@@ -86,13 +87,15 @@ class Planner:
         last, patterns = self._last, options.output_patterns if options else ()
         asked, instructions = tuple(messages), options.instructions if options else ""
         if (asked, patterns, instructions) != (last.messages, last.signs.patterns, last.instructions):
-            first = next((message for message in asked if message.role is Role.MODEL), None)
-            last = self._last = Transcript(
-                asked, self._cache, patterns, self._earlier.get(first) if first else None, instructions
-            )
-            if first:
-                self._earlier[first] = last.remains()
+            earlier = next(filter(None, (self._earlier.pop(message, None) for message in _turns_back(asked))), None)
+            last = self._last = Transcript(asked, patterns, earlier, instructions)
+            if newest := next(_turns_back(asked), None):
+                self._earlier[newest] = last.remains()
         return last
+
+
+def _turns_back(messages: Sequence[Message]) -> Iterator[Message]:
+    return (message for message in reversed(messages) if message.role is Role.MODEL and message.blocks)
 
 
 def _as_it_acts(transcript: Transcript, options: Options) -> Options:

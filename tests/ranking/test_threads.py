@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from reefline_rules.plan import Budget, Options
 from reefline_rules.planner import Planner
-from tests.rules.histories import Talk, prose
+from tests.rules.histories import Talk, prose, unseen
 
 
 def test_conversations_that_take_turns_each_go_on_from_their_own_steps_and_none_is_kept_alive():
@@ -20,7 +20,7 @@ def test_conversations_that_take_turns_each_go_on_from_their_own_steps_and_none_
     assert message() is None
 
 
-def test_threads_that_share_a_planner_with_a_small_cache_get_the_plans_that_each_would_alone():
+def test_threads_that_share_a_planner_get_the_plans_that_each_would_alone():
     histories = []
     for seed in range(4):
         talk = Talk(f"Task {seed}")
@@ -30,9 +30,9 @@ def test_threads_that_share_a_planner_with_a_small_cache_get_the_plans_that_each
 
     def plan(planner, messages):
         planner.prepare(reversed(messages[:-2]), 100_000)
-        return planner.relieve(messages, Budget(6000, 60_000), Options()).plan
+        return planner.relieve(messages, Budget(2000, 60_000), Options()).plan
 
-    shared = Planner(cache_bytes=30_000)
+    shared = Planner()
     with ThreadPoolExecutor(4) as threads:
         together = list(threads.map(lambda messages: plan(shared, messages), histories * 2))
-    assert together == [plan(Planner(), messages) for messages in histories] * 2
+    assert together == [plan(Planner(), unseen(messages)) for messages in histories] * 2

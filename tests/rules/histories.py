@@ -70,3 +70,8 @@ class Talk:
 
     def result(self, id):
         return next((each.text for each in self.sent if each.call_id == id and each.kind is Kind.RESULT), None)
+
+
+def unseen(messages):
+    """Copies about which nothing has been worked out."""
+    return [Message(message.role, message.blocks) for message in messages]

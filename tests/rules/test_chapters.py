@@ -5,7 +5,7 @@ from reefline_rules.conversation import Kind
 from reefline_rules.plan import Budget, Options
 from reefline_rules.planner import Planner
 from reefline_rules.render.markers import MARKER_ID
-from tests.rules.histories import Talk, block, prose
+from tests.rules.histories import Talk, block, prose, unseen
 
 
 def test_user_turns_and_standing_instructions_stay_in_order_while_stale_notices_fold():
@@ -62,11 +62,12 @@ def test_the_index_names_files_and_outcomes_and_quotes_what_was_written():
 
 
 def test_a_planner_that_has_seen_other_histories_plans_the_same():
-    talk, used, budget = Talk(), Planner(cache_bytes=200_000), Budget(4000, 8000)
+    talk, used, budget = Talk(), Planner(), Budget(4000, 8000)
     for seed in range(12):
         talk.call("Read", prose(80, seed % 5), file_path=f"{seed % 4}.py")
         talk.go_on(4, lines=15)
         used.prepare(reversed(talk.messages), 100_000)
-        plans = [planner.relieve(talk.messages, budget, Options()).plan for planner in (used, Planner())]
+        asked = (used, talk.messages), (Planner(), unseen(talk.messages))
+        plans = [planner.relieve(messages, budget, Options()).plan for planner, messages in asked]
         assert plans[0] == plans[1]
     assert plans[0].folds

@@ -48,10 +48,11 @@ async def test_a_message_is_not_counted_again_when_only_its_cache_mark_has_moved
     seen, reader, bodies = [], BodyReader(MessageCache()), []
     counter = Counter(Tokenizer.one_by_one("letters", lambda text: seen.append(text) or len(text)), rule_for(""))
     result = {"type": "tool_result", "tool_use_id": "a", "content": "output"}
+    earlier = [{"role": role, "content": role * 1000} for role in ("user", "assistant")]
     for part in (result | {"cache_control": {"type": "ephemeral"}}, result | change):
-        data = json.dumps({"messages": [{"role": "user", "content": [part]}]}).encode()
+        data = json.dumps({"messages": [*earlier, {"role": "user", "content": [part]}]}).encode()
         bodies.append(body := await reader.read(DIALECTS["anthropic"], "", data))
         await body.count(counter)
-    [block] = body.messages()[0].blocks
+    [block] = body.messages()[-1].blocks
     assert (block.text, block.error) == (part["content"], part.get("is_error", False))
-    assert block.tokens > len(block.text) and len(seen) == 1 + is_counted_again
+    assert block.tokens > len(block.text) and len(seen) == 3 + is_counted_again

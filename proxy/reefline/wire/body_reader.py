@@ -66,6 +66,8 @@ class BodyReader:
         except RecursionError:
             raise OverLimit(TOO_DEEP) from None
         if nearest:
+            for new, old in zip(body.entries[shared:], nearest.body.entries[shared:], strict=False):
+                new.share_count(old)  # if only a cache mark has moved
             self._recent.pop(nearest, None)
             self._texts.pop(nearest, None)
         if not body.wrapped and (len(data) >= _WORTH_COMPARING or body.last_model_end()):

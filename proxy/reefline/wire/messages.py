@@ -90,9 +90,11 @@ class WireMessage:
 
     def share_count(self, other: "WireMessage") -> None:
         """Take over the count of the same blocks in another spelling, and with it all that the planner knows."""
-        counted_by, message, tally = other.counted_by, other.message, other.tally
-        if self.media == other.media and list(map(_SAID, self.message.blocks)) == list(map(_SAID, message.blocks)):
-            self.counted_by, self.message, self.tally = counted_by, message, tally
+        is_alike = (
+            other.counted_by and not self.counted_by and (self.identity, self.media) == (other.identity, other.media)
+        )
+        if is_alike and list(map(_SAID, self.message.blocks)) == list(map(_SAID, other.message.blocks)):
+            self.counted_by, self.message, self.tally = other.counted_by, other.message, other.tally
 
     def needs(self, counter: Counter) -> bool:
         return self.counted_by != (counter.name if self.media else counter.tokenizer.unit)
@@ -103,7 +105,6 @@ class MessageCache:
 
     def __init__(self) -> None:
         self._known: WeakValueDictionary[tuple[str, bytes], WireMessage] = WeakValueDictionary()
-        self._by_identity: WeakValueDictionary[bytes, WireMessage] = WeakValueDictionary()
 
     def message(self, dialect: Dialect, raw: bytes | memoryview) -> WireMessage:
         digest = sha256(raw).digest()
@@ -112,10 +113,7 @@ class MessageCache:
             tools = NO_TOOLS
             if parsed.message.role is Role.SYSTEM:
                 tools = signs_in("\n".join([each.text for each in parsed.message.blocks if each.kind is Kind.OPAQUE]))
-            entry = WireMessage(digest, len(raw), parsed, tools)
-            if respelled := self._by_identity.get(entry.identity):  # as when the client has moved its cache mark
-                entry.share_count(respelled)
-            entry = self._by_identity[entry.identity] = self._known.setdefault((dialect.name, digest), entry)
+            entry = self._known.setdefault((dialect.name, digest), WireMessage(digest, len(raw), parsed, tools))
         return entry
 
     def preamble(self, raw: bytes | memoryview, is_tools: bool) -> WireMessage:
@@ -168,8 +166,8 @@ async def _count_in_thread(entries: list[WireMessage], counter: Counter) -> None
 def _keep(entries: list[WireMessage], measured: list[tuple[Message, Tally]], counter: Counter) -> None:
     for entry, (message, tally) in zip(entries, measured, strict=True):
         if entry.needs(counter):  # the planner caches by message, so one that is counted already must stay
-            counted_by = counter.name if entry.media else counter.tokenizer.unit
-            entry.message, entry.tally, entry.counted_by = message, tally, counted_by
+            entry.message, entry.tally = message, tally
+            entry.counted_by = counter.name if entry.media else counter.tokenizer.unit
 
 
 def _measure(entries: list[WireMessage], counter: Counter) -> list[tuple[Message, Tally]]:
@@ -192,4 +190,4 @@ def _measured(entry: WireMessage, counts: Iterator[int], rule: MediaRule) -> tup
         else:
             text += (tokens := (next(counts) + _FRAMING_TOKENS) * bool(block.text or block.call_id))
         blocks.append(replace(block, tokens=tokens))
-    return Message(entry.message.role, tuple(blocks), entry.message.content), Tally(text, media, guessed)
+    return Message(entry.message.role, tuple(blocks), entry.message.memo), Tally(text, media, guessed)

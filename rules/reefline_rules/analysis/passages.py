@@ -1,10 +1,10 @@
 """A block as passages, which an excerpt keeps or omits: its lines, and the pieces of any enormous line."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from msgspec import Struct
 
 from reefline_rules.analysis.lines import ERROR, LINE, NAME, PIECE, Form, Sign, Tables, own_number, read_texts, seam
 from reefline_rules.analysis.sizes import estimate
@@ -19,8 +19,7 @@ _CLOSE_READ, _SLAB, _ERROR_SLABS = 400_000, 32_000, 8
 _SAMPLE = 2000  # characters of a slab that is not read, from which its tokens are estimated
 
 
-@dataclass(frozen=True, slots=True)
-class SplitText:
+class SplitText(Struct, frozen=True, gc=False):
     tables: Tables
     """The passages, followed for a call by the lines of its other arguments."""
     count: int
@@ -47,11 +46,6 @@ class SplitText:
     def names(self) -> frozenset[int]:
         """The keys of its names. A line that is one name and no more has the same key."""
         return frozenset(np.frombuffer(self.tables.names, NAME)["key"].tolist())
-
-    @property
-    def weight(self) -> int:
-        """Roughly the bytes that this takes in memory."""
-        return 400 + sum(map(len, self.tables)) + len(self.text)
 
 
 class _Slab(NamedTuple):

@@ -9,6 +9,7 @@ from enum import StrEnum
 from itertools import islice
 from typing import NamedTuple
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from reefline_rules.analysis.clients import formats, notices
@@ -54,7 +55,7 @@ class Context(NamedTuple):
 NO_CONTEXT = Context()
 
 
-class Part(NamedTuple):
+class Part(Struct, frozen=True, gc=False):
     start: int
     end: int
     kind: Kind
@@ -71,7 +72,7 @@ def split(message: Message, index: int, context: Context, action: Action | None)
         return _of_result(block, index in context.answers)
     whole = Part(0, len(block.text), block.kind)
     if block.kind is Kind.OPAQUE and message.role is Role.SYSTEM:
-        return [whole._replace(kind=Kind.SYSTEM)]
+        return [replace(whole, kind=Kind.SYSTEM)]
     if (header := dict(context.outputs).get(index)) is not None:
         return _of_output(block.text, header, index in context.answers, context)
     if block.kind is Kind.USER and index and formats.leads_to_attachment(message.blocks[index - 1].text):
@@ -128,7 +129,7 @@ def _of_output(text: str, header: int, answers: bool, context: Context) -> list[
     if answers and not words and text[header:end].strip():
         return [Part(0, end, Kind.USER), *state]
     first, *rest = _around(words, Part(0, end, Kind.RESULT, Holds.OUTPUT), text)
-    return [first._replace(header=header if header <= first.end else 0), *rest, *state]
+    return [replace(first, header=header if header <= first.end else 0), *rest, *state]
 
 
 def _few(marks: Iterable[Mark]) -> list[Mark]:
@@ -146,13 +147,13 @@ def _around(inner: list[Part], outer: Part, text: str) -> list[Part]:
     parts, at = list[Part](), outer.start
     for part in inner:
         if text[at : part.start].strip():
-            parts.append(outer._replace(start=at, end=part.start))
+            parts.append(replace(outer, start=at, end=part.start))
             at = part.start
-        parts.append(part._replace(start=at))
+        parts.append(replace(part, start=at))
         at = part.end
     if parts and not text[at : outer.end].strip():
-        return [*parts[:-1], parts[-1]._replace(end=outer.end)]
-    return [*parts, outer._replace(start=at)]
+        return [*parts[:-1], replace(parts[-1], end=outer.end)]
+    return [*parts, replace(outer, start=at)]
 
 
 def as_blocks(block: Block, parts: list[Part], context: Context, action: Action | None) -> list[Block]:

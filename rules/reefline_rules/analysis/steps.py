@@ -1,15 +1,15 @@
 """One step of a conversation: a turn of the model and all that answers it, with each result tied to its call."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from reefline_rules.analysis.blocks import BlockCache, BlockInfo, TextAction
+from msgspec import Struct, field
+
+from reefline_rules.analysis.blocks import BlockInfo, TextAction, action_of, pieces_of
 from reefline_rules.analysis.clients import formats, headers
 from reefline_rules.analysis.clients.actions import Strength
 from reefline_rules.analysis.clients.headers import Reply
 from reefline_rules.analysis.clients.outcomes import Outcome
-from reefline_rules.analysis.passages import SplitText
 from reefline_rules.analysis.pieces import ACTION_ID, NO_CONTEXT, Context, Holds, Part
 from reefline_rules.analysis.tools import ATTACHED, UNKNOWN_CALL, Act, Call
 from reefline_rules.conversation import BY_ORDER, Address, Block, Kind, Message, Role
@@ -23,8 +23,7 @@ _SPOKEN, _MODELS, _RESULT, _MEDIA = (
 _CUTTABLE, _CONTROLS = (Holds.OUTPUT, Holds.ATTACHMENT), (Act.TODO, Act.CONTROL)
 
 
-@dataclass(slots=True, eq=False)
-class PlacedBlock:
+class PlacedBlock(Struct, eq=False):
     """A block, or a piece of one, in its place. The pieces of one block share their address."""
 
     at: Address
@@ -37,15 +36,13 @@ class PlacedBlock:
     part: Part
     whole: Block
     """The block as it was sent."""
-    whole_digest: bytes
     call_block: "PlacedBlock | None" = None
-    answers: list["PlacedBlock"] = field(default_factory=list)
-    split: SplitText | None = None
-    is_users: bool = field(init=False)
+    answers: tuple["PlacedBlock", ...] = ()
+    is_users: bool = False
     """Whether this came from the user or the operator, so that it outlives its step."""
-    is_output: bool = field(init=False)
+    is_output: bool = False
     """Whether this is text that may be cut."""
-    is_native: bool = field(init=False)
+    is_native: bool = False
     """Whether this was sent in a tool's role, from which it must never move to another."""
 
     def __post_init__(self) -> None:
@@ -81,8 +78,7 @@ class PlacedBlock:
         return is_work and not (block.cites or block.citable)
 
 
-@dataclass(slots=True, eq=False, weakref_slot=True)
-class Step:
+class Step(Struct, eq=False, weakref=True):
     """Step 0 is what comes before the model's first turn."""
 
     number: int
@@ -106,7 +102,7 @@ class Step:
     has_bare_context: bool = False
     waiting: Sequence[PlacedBlock] = ()
     """Its calls whose results had not all come by its end."""
-    answers_steps: list[int] = field(default_factory=list)
+    answers_steps: tuple[int, ...] = ()
     """The earlier steps whose calls have a late result here."""
 
 
@@ -122,11 +118,10 @@ class StepReader:
     def __init__(
         self,
         messages: Sequence[Message],
-        cache: BlockCache,
         signs: OutputSigns,
         earlier_call: Callable[[str], PlacedBlock | None],
     ) -> None:
-        self._messages, self._cache, self._signs, self._earlier_call = messages, cache, signs, earlier_call
+        self._messages, self._signs, self._earlier_call = messages, signs, earlier_call
         self._calls: list[PlacedBlock] = []
         self._by_id: dict[str, list[PlacedBlock]] = {}
         self._orphans: set[str] = set()
@@ -159,7 +154,7 @@ class StepReader:
         self, step: Step, numbered: list[tuple[int, Message]], replies: list[tuple[int, Message]]
     ) -> dict[int, Context]:
         """Find the output in the user's messages, and the action that it answers."""
-        turn = ((index, self._cache.action(message)) for index, message in numbered if message.role is Role.MODEL)
+        turn = ((index, action_of(message)) for index, message in numbered if message.role is Role.MODEL)
         acted, acting = next(((index, found) for index, found in turn if found), (0, None))
         strength = acting.action.strength if acting else Strength.NONE
         contexts, answered = {}, False
@@ -210,10 +205,11 @@ class StepReader:
         return context
 
     def _place(self, step: Step, index: int, message: Message, context: Context) -> None:
-        for place, part, block, info, digest in self._cache.pieces(message, context):
+        for block, info in pieces_of(message, context):
+            place, part = info.place, info.part
             call = info.call or (ATTACHED if part.holds is Holds.ATTACHMENT else UNKNOWN_CALL)
             at, whole = Address(index, place), message.blocks[place]
-            entry = PlacedBlock(at, block, info, call, step.number, message.role, part, whole, digest)
+            entry = PlacedBlock(at, block, info, call, step.number, message.role, part, whole)
             step.entries.append(entry)
             if block.kind is Kind.CALL:
                 self._calls.append(entry)
@@ -225,10 +221,10 @@ class StepReader:
         id = entry.block.call_id
         call = self._call_for(entry.block, entry.at.message)
         if not call and id not in ("", ACTION_ID, BY_ORDER) and (call := self._earlier_call(id)):
-            step.answers_steps.append(call.step)
+            step.answers_steps += (call.step,)
         if call:
             entry.call_block, entry.call = call, call.call
-            call.answers.append(entry)
+            call.answers += (entry,)
         else:
             self._orphans.add(id)
 

@@ -9,7 +9,7 @@ from statistics import median
 from typing import NamedTuple
 from weakref import ref
 
-from reefline_rules.analysis.blocks import BlockCache
+from reefline_rules.analysis.blocks import split_all
 from reefline_rules.analysis.clients import headers
 from reefline_rules.analysis.passages import SplitText
 from reefline_rules.analysis.sizes import estimate
@@ -42,13 +42,12 @@ class Transcript:
     def __init__(
         self,
         messages: Sequence[Message],
-        cache: BlockCache,
         patterns: tuple[str, ...] = (),
         earlier: Remains | None = None,
         instructions: str = "",
     ) -> None:
         """`patterns` are the user's own marks of output. `earlier` only saves work."""
-        self.messages, self._cache, self.instructions = messages, cache, instructions
+        self.messages, self.instructions = messages, instructions
         shared = earlier.finished_steps(messages) if earlier and earlier.signs.patterns == patterns else []
         self.signs: OutputSigns = earlier.signs if earlier and shared else OutputSigns(patterns)
         self.steps: list[Step] = self._read_steps(shared)
@@ -80,7 +79,7 @@ class Transcript:
             changes_shared = changes_shared or bool(call and call.step < len(shared))
             return None if changes_shared else call
 
-        reader = StepReader(self.messages, self._cache, self.signs, earlier_call)
+        reader = StepReader(self.messages, self.signs, earlier_call)
         start = shared[-1].end if shared else 0
         speaker = Role.MODEL if shared else Role.CLIENT
         for index in range(start, len(self.messages)):
@@ -108,14 +107,16 @@ class Transcript:
         return [entry for entry in step.entries if entry.at == address]
 
     def read(self, entry: PlacedBlock) -> SplitText:
-        return entry.split or self.read_all([entry])[0]
+        return entry.info.split or self.read_all([entry])[0]
 
     def read_all(self, entries: Iterable[PlacedBlock]) -> list[SplitText]:
-        entries = list(entries)
-        if unread := [entry for entry in entries if entry.split is None]:
-            for entry, split in zip(unread, self._cache.split([(e.block, e.info) for e in unread]), strict=True):
-                entry.split = split
-        return [entry.split for entry in entries if entry.split]
+        return split_all([(entry.block, entry.info) for entry in entries])
+
+    def forget_before(self, number: int) -> None:
+        """Free the split text of older steps' calls and output. It is read again if it is needed after all."""
+        for step in self.steps[:number]:
+            for entry in (*step.calls, *step.outputs):
+                entry.info.split = None
 
     def text(self, entry: PlacedBlock) -> str:
         """The text that the entry's passages lie in."""

@@ -23,6 +23,7 @@ def find_facts(transcript: Transcript, horizon: int) -> dict[PlacedBlock, Fact]:
 
     The newest step is no evidence, so that a plan also holds for branches and sub-agents that differ only there.
     """
+    transcript.read_all(e for step in transcript.steps[horizon:] for e in step.outputs if e.call.act is Act.READ)
     facts: dict[PlacedBlock, Fact] = {}
     outputs: dict[bytes, PlacedBlock] = {}
     successes: dict[bytes, PlacedBlock] = {}

@@ -72,7 +72,7 @@ def find_pins(transcript: Transcript, options: Options) -> Pins:
             pins.results[entry] = "pinned by a setting"
         elif call.act in (Act.TODO, Act.CONTROL):
             # The newest of a kind stands for the others: any todo list, or the very same answer to the same call.
-            like = call.tool if call.act is Act.TODO else (call.signature, entry.whole_digest)
+            like = call.tool if call.act is Act.TODO else (call.signature, entry.info.whole_digest)
             if controls.setdefault(like, entry.call_block) is entry.call_block:
                 pins.results[entry] = "control"
         elif call.act is Act.READ and ending.says_unchanged and age < POINTER_STEPS:

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from reefline_rules.analysis.blocks import files_of
 from reefline_rules.analysis.lines import Form
 from reefline_rules.analysis.names import Part, Trait
 from reefline_rules.analysis.spans import Floats, Ints, Mask, Table
@@ -152,7 +153,7 @@ def _block_features(pool: Pool) -> Columns:
     after = pool.step - pool.step.min() + 1
     # Each pair is a block and a file that its call names.
     numbers: dict[str, int] = {}
-    files = [(entry.call_block or entry).info.files for entry in pool.entries]
+    files = [files_of(each.block, each.info) for each in [entry.call_block or entry for entry in pool.entries]]
     file = np.array([numbers.setdefault(name, len(numbers)) for each in files for name in each], np.intp)
     block = np.arange(len(files)).repeat(list(map(len, files)))
     is_call = pool.voice == Voice.CALL

@@ -41,7 +41,7 @@ class Chapter:
         if self.parts:
             content = " ".join(part.id for part in self.parts).encode()
         else:
-            content = b"".join([e.whole_digest for step in self.steps for e in step.entries if not e.part.start])
+            content = b"".join([e.info.whole_digest for step in self.steps for e in step.entries if not e.part.start])
         return markers.make_id(self.options, hashlib.sha256(span(self.steps).encode() + content).digest())
 
     @cached_property

@@ -25,7 +25,7 @@ class Shortened(NamedTuple):
 
 
 def id_of(entry: PlacedBlock, options: Options) -> str:
-    return markers.make_id(options, entry.whole_digest)
+    return markers.make_id(options, entry.info.whole_digest)
 
 
 def original(entry: PlacedBlock, options: Options) -> Original:
