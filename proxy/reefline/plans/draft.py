@@ -16,6 +16,7 @@ from reefline.wire.messages import Counter, Tally, WireMessage, count, tally_of
 class Head:
     """What takes the place of the messages that a plan reaches. Once counted, its messages give up their text."""
 
+    reach: int
     data: bytes
     entries: list[WireMessage]
     counted_in: str = ""
@@ -39,13 +40,13 @@ class Draft(Struct, frozen=True):
 
     @property
     def reach(self) -> int:
-        return self.stored.reach if self.stored else 0
+        return self.head.reach if self.head else 0
 
     def entries(self) -> list[WireMessage]:
         return [*(self.head.entries if self.head else ()), *self.body.entries[self.reach :]]
 
     def size(self) -> int:
-        return len(self.body.data) + sum(len(data) - (end - start) for (start, end), data in self._edits())
+        return len(self.body.data) + sum([len(data) - (end - start) for (start, end), data in self._edits()])
 
     def data(self, further: Sequence[tuple[Span, bytes]] = ()) -> bytes:
         return splice(self.body.data, [*self._edits(), *further])

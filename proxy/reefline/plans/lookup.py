@@ -107,7 +107,7 @@ class Plans:
     async def draft(self, body: RequestBody, reader: Reader, stored: StoredPlan) -> Draft:
         await body.load(await reader.counter())
         rendering = await asyncio.to_thread(render, body, stored, body.cache)
-        return Draft(body, stored, Head(rendering.data, rendering.entries))
+        return Draft(body, stored, Head(stored.reach, rendering.data, rendering.entries))
 
     async def save(self, draft: Draft, originals: Sequence[Original]) -> Draft:
         """Store a plan and all that it cites, so that its markers can be sent."""
