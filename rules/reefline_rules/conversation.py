@@ -50,7 +50,7 @@ class Block(Struct, frozen=True, gc=False):
     """A medium that is no image, such as a PDF or a sound, and so does not count against a limit on images."""
 
 
-class Memo(Struct, eq=False):
+class Memo(Struct, eq=False, gc=False):
     """Holds what the planner has worked out about a message's text. The same text with other counts may share it."""
 
     value: object = None

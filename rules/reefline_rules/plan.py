@@ -29,6 +29,8 @@ class Budget:
     """Use no last resort, and leave a person's media alone, even if the plan is then over the limit."""
     room: int | None = None
     """The most that older text keeps beyond all that must stay, even if the plan then ends below the target."""
+    useful: int | None = None
+    """If what must stay is larger than this, no plan is made."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -167,6 +169,8 @@ class Relief:
     """The planner's estimate of the messages under the plan."""
     steps: tuple[Rung, ...] = ()
     warnings: tuple[str, ...] = ()
+    is_useless: bool = False
+    """Then the plan is empty, and `tokens` is the least that any could leave."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -158,6 +158,15 @@ def decide(measured: Measurements) -> Decision:
     return Decision(Action.DECLINE, objection) if objection else Decision(Action.RELIEVE, cause)
 
 
+def largest_useful(measured: Measurements) -> int | None:
+    """The size above which any plan would be declined. None if every saving counts."""
+    cause, tokens = _cause(measured), measured.size.tokens
+    if not (least := _least_saving(measured, cause)):
+        return None
+    most = int(tokens * (1 - least))
+    return min(most, measured.limits.trigger or most) if _is_routine(measured, cause) else most
+
+
 def _cause(measured: Measurements) -> str:
     size, trigger = measured.size, measured.limits.trigger
     if measured.refused:

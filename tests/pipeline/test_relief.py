@@ -93,6 +93,17 @@ async def test_a_small_saving_is_declined_and_not_tried_on_every_turn_until_the_
     assert provider.overflows == 0 and {record.status for record in records} == {200}
 
 
+async def test_no_plan_is_made_where_what_must_stay_already_rules_out_a_useful_one(provider, proxy):
+    server = await proxy(window=20_000, trigger=15_000)
+    steps = [Turn("Next.", (Call("Bash", {"command": f"step {n}"}, log_of(12, f"s{n}")),)) for n in range(45)]
+    agent = Agent("chat", [steps[0]._replace(user=log_of(1100, "spec")), *steps[1:]], server.url).fork(10)
+    await agent.step()
+    [record] = await journal(server)
+    assert (record.outcome, record.reason.partition(":")[0]) == ("declined", "saves-too-little")
+    assert not any(rung.saved for rung in record.steps) and "pinned" in record.steps[-1].stopped
+    assert record.diagnosis.fix and provider.requests[-1].body == agent.body(10)
+
+
 @pytest.mark.parametrize(
     ("idle_s", "mark", "outcome"), [(200, b"", "untouched"), (400, b"", "relieved"), (400, b',"ttl":"1h"', "untouched")]
 )

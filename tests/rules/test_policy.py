@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from reefline_rules.policy import Action, Limits, Measurements, Pace, Size, decide, limits
+from reefline_rules.policy import Action, Limits, Measurements, Pace, Size, decide, largest_useful, limits
 
 ROOM = Limits(usable=1000, trigger=600, target=400, source="window")
 BEFORE_CLIENT = Limits(usable=5000, trigger=850, target=400, source="client", compacts_at=1000)
@@ -42,6 +42,18 @@ BEFORE_CLIENT = Limits(usable=5000, trigger=850, target=400, source="client", co
 def test_the_decision(size, given_too, action, reason):
     size = size if isinstance(size, Size) else Size(size)
     assert decide(Measurements(**{"limits": ROOM, "size": size} | given_too)) == (action, reason)
+
+
+@given(st.sampled_from([ROOM, BEFORE_CLIENT]), st.integers(401, 1200), st.booleans(), st.booleans())
+def test_a_plan_is_declined_just_above_the_largest_useful_size_and_not_below(room, tokens, expired, refused):
+    def action(proposal):
+        return decide(Measurements(room, Size(tokens), None, expired, refused=refused, proposal=Size(proposal))).action
+
+    most = largest_useful(Measurements(room, Size(tokens), None, expired, refused=refused))
+    if most is None:
+        assert action(tokens - 1) != Action.DECLINE
+    else:
+        assert (action(most - 1), action(most + 1)) == (Action.RELIEVE, Action.DECLINE)
 
 
 @pytest.mark.parametrize(

@@ -22,6 +22,7 @@ from reefline_rules.plan import Budget, Original, Plan, Relief
 
 _UNLIMITED = 1 << 40
 _BYTES_TARGET = 0.7
+_BOUND_MARGIN = 1.02  # the planner only estimates even the least that a plan leaves
 ESTIMATE_ERROR = 1.1
 """The most by which the planner's estimate of a plan is taken to be low."""
 
@@ -32,6 +33,8 @@ class Proposal(NamedTuple):
     planning: Planning = Planning()
     at_most: int | None = None
     """In the provider's tokens, by the planner's estimate. None if it has to be counted."""
+    at_least: int | None = None
+    """Set if no plan was made, because none could be useful. The draft is then the one that there was."""
 
 
 class Proposer:
@@ -48,7 +51,9 @@ class Proposer:
 
         return Reader(context.model, body.tools().recall, counter, rebuild)
 
-    async def situation(self, context: RequestContext, room: Room, meter: Meter, draft: Draft, salt: str) -> Situation:
+    async def situation(
+        self, context: RequestContext, room: Room, meter: Meter, draft: Draft, salt: str, useful: int | None = None
+    ) -> Situation:
         """All that the planner and the judge need, with the limits for the messages alone in Reefline's count."""
         body, limits, window = context.body, room.limits, room.window
         await body.load(meter.counter)
@@ -61,6 +66,8 @@ class Proposer:
         )
         ratio = usable / max(1, scale.to_local(usable))
         budget = Budget(target, limit, None, ratio, room=math.ceil(limits.room / ratio) if ratio else None)
+        if useful is not None:
+            budget = replace(budget, useful=int(scale.to_local(useful) * _BOUND_MARGIN) - fixed)
         if window:
             budget = replace(
                 budget, max_images=window.max_images, max_messages=window.max_messages, max_string=window.max_string
@@ -74,11 +81,14 @@ class Proposer:
         )
 
     async def propose(
-        self, context: RequestContext, room: Room, meter: Meter, current: Draft, unsure: bool
+        self, context: RequestContext, room: Room, meter: Meter, current: Draft, unsure: bool, useful: int | None
     ) -> Proposal:
-        """`unsure` says that no refusal has confirmed the count, so a provider that refuses honestly may decide."""
+        """`unsure` says that no refusal has confirmed the count, so a provider that refuses honestly may decide.
+
+        A plan that leaves more than `useful` would be declined.
+        """
         began, salt = time.perf_counter(), self._salt(context, current)
-        situation = await self.situation(context, room, meter, current, salt)
+        situation = await self.situation(context, room, meter, current, salt, useful)
         verdicts, judge = await self._judge.advise(situation) if self._judge.enabled else ({}, None)
         verdicts = context.hook.record_or_replay("verdicts", verdicts, dict[str, float])
         plan = partial(self._plan, context, meter, current, situation, salt, verdicts, judge)
@@ -131,6 +141,10 @@ class Proposer:
         relief: Relief = await situation.run(
             lambda planner: planner.relieve(situation.messages, budget, situation.options, verdicts, previous)
         )
+        fixed, received = sum(entry.tokens for entry in body.preamble.values()), await meter.count(current)
+        if relief.is_useless:
+            least = _for_planner(meter.scale, received).to_provider(fixed + relief.tokens)
+            return Proposal(current, planning=Planning(relief.steps, relief.warnings, judge), at_least=least)
         removes = current.stored and current.stored.remove_thinking
         stored = structs.replace(
             self._stored(context, relief.plan, salt, len(body.links)),
@@ -138,7 +152,6 @@ class Proposer:
             cites=tuple(original.id for original in relief.originals),
         )
         draft = await self._plans.draft(body, self.reader(context), stored)
-        fixed, received = sum(entry.tokens for entry in body.preamble.values()), await meter.count(current)
         if again and relief.tokens <= budget.limit < relief.tokens * ESTIMATE_ERROR + received.media:
             counted = _for_planner(meter.scale, received).to_local(await meter.tokens(draft)) - fixed
             if counted > budget.limit:  # the planner's estimate was low, and that decides the fit

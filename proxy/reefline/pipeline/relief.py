@@ -14,7 +14,7 @@ from reefline.pipeline.rooms import find_room
 from reefline.plans.lookup import Plans
 from reefline.sizing import prompt_cache
 from reefline.sizing.windows import Windows
-from reefline_rules.policy import Action, Decision, Measurements, Size, decide
+from reefline_rules.policy import Action, Decision, Measurements, Size, decide, largest_useful
 
 
 class Reliever:
@@ -67,14 +67,13 @@ class Reliever:
     ) -> Attempt:
         """Make a plan, and use it if the policy says so."""
         current, window = over.draft if over else attempt.draft, attempt.room.window
-        proposal = await self._proposer.propose(context, attempt.room, meter, current, unsure=not measured.refused)
+        useful = largest_useful(measured)
+        proposal = await self._proposer.propose(context, attempt.room, meter, current, not measured.refused, useful)
         size = Size(proposal.at_most or 0, *excess(proposal.draft, window))
         decision = decide(replace(measured, proposal=size))
-        if (
-            not proposal.at_most
-            or decision.action is not Action.RELIEVE
-            or size.tokens > (measured.limits.trigger or 0)
-        ):
+        if useful is not None and proposal.at_least:
+            decision = decide(replace(measured, proposal=Size(max(proposal.at_least, useful + 1))))
+        elif not 0 < size.tokens <= (measured.limits.trigger or 0) or decision.action is not Action.RELIEVE:
             decision = decide(replace(measured, proposal=await meter.size(proposal.draft, window)))
         planning = replace(proposal.planning, ms=attempt.planning.ms + proposal.planning.ms)
         if decision.action is Action.RELIEVE:

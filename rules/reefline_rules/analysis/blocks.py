@@ -10,7 +10,7 @@ from msgspec import Struct
 from reefline_rules.analysis import passages, pieces
 from reefline_rules.analysis.clients import notices
 from reefline_rules.analysis.clients.actions import Action, find_action
-from reefline_rules.analysis.clients.outcomes import EDGE, Ending, read_ending
+from reefline_rules.analysis.clients.outcomes import EDGE, Outcome, outcome_of, says_unchanged
 from reefline_rules.analysis.passages import SplitText
 from reefline_rules.analysis.pieces import NO_CONTEXT, Context, Holds, Part
 from reefline_rules.analysis.sizes import byte_size, slices, utf8
@@ -20,7 +20,6 @@ from reefline_rules.conversation import Block, Kind, Message
 _VOLATILE = re.compile(r'^(?:Chunk ID|Wall time)\b.*\n|"(?:chunk_id|wall_time_seconds)": ?[\w".]+,', re.MULTILINE)
 _PROSE_READ, _WORDS_KEPT = 20_000, 200  # characters
 _WORTH_A_PASS = 8000  # characters; less than this waits for more, since each pass has a fixed cost
-_NO_ENDING = Ending()
 
 WORK = (Kind.RESULT, Kind.CALL, Kind.PROSE)  # the blocks whose lines can be quoted
 
@@ -43,7 +42,8 @@ class BlockInfo(Struct, eq=False, gc=False):
     notice_kind: str = ""
     output: bytes = b""
     """A digest of a result, less the timings that differ from run to run."""
-    ending: Ending = _NO_ENDING
+    outcome: Outcome = Outcome.NONE
+    says_unchanged: bool = False
     split: SplitText | None = None
     """Made by `split_all`, and let go once the block is too old to be quoted."""
     files: tuple[str, ...] | None = None
@@ -56,7 +56,7 @@ class TextAction(NamedTuple):
     call: Call
 
 
-class _Known(Struct):
+class _Known(Struct, gc=False):
     plain: tuple[BlockInfo, ...] | None = None
     by_context: dict[Context, tuple[BlockInfo, ...]] | None = None
     actions: tuple[TextAction, ...] | None = None
@@ -164,7 +164,8 @@ def _describe(block: Block, info: BlockInfo) -> None:
         info.call = read_call(block)
     elif kind is Kind.RESULT:
         if part.holds in (Holds.OUTPUT, Holds.WORDS):
-            info.ending = read_ending(text, part.header, block.error)
+            info.outcome = outcome_of(text, part.header, block.error)
+            info.says_unchanged = says_unchanged(text, part.header)
         if part.holds is Holds.WORDS:
             info.human_text = text[:_WORDS_KEPT]
         else:

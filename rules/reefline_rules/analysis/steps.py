@@ -56,8 +56,8 @@ class PlacedBlock(Struct, eq=False):
         """How the call that this is, or that it answers, ended."""
         parts = (self.call_block or self).answers or (self,)
         if len(parts) == 1:
-            return parts[0].info.ending.outcome
-        outcomes = {part.info.ending.outcome for part in parts}
+            return parts[0].info.outcome
+        outcomes = {part.info.outcome for part in parts}
         return next(outcome for outcome in Outcome if outcome in outcomes)
 
     @property

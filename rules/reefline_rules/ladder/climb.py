@@ -25,6 +25,7 @@ _ROOM_PER_ANSWER = 50  # tokens that are also left for each turn that a person a
 _LEAST_INDEX = 150  # tokens, besides the index's opening
 _SHORT_RUN, _LEAST_FOLD = 3, 90  # steps between pinned ones, and the tokens that an index in their place would take
 _REFILLS = 12  # each with half the room, while a text is over the limit on one string
+_ONLY_PINS = "what is left is pinned, or the user's own"
 _RUNGS = {"media": "media", last_resort.REASON: "last resort"} | dict.fromkeys(markers.FACTS, "facts")
 
 
@@ -72,6 +73,9 @@ class Ladder:
 
     def _plan(self, least_index: int, verdicts: Leans) -> Relief:
         floor, budget = self.layout.floor(), self.budget
+        if budget.useful is not None and budget.useful < floor <= budget.limit - least_index:
+            steps = (Rung("facts", 0, self._stops["facts"]), Rung("excerpts", 0, _ONLY_PINS))
+            return Relief(Plan(), (), floor, steps, tuple(self._warnings), is_useless=True)
         spare = budget.limit - floor
         gists = _ROOM_PER_ANSWER * sum(step.human for step in self.transcript.steps)
         least = max(min(LEAST_ROOM * budget.target, spare / 2), min(gists, spare / 3))
@@ -147,9 +151,7 @@ class Ladder:
             if left <= 0 or not self._has_long_string(cuts, folds, [e for e in excerpted if not changes[e]]):
                 break
             left = min(left, self.budget.max_string or 0) / 2
-        stop = (
-            "reached the target" if floor + room <= self.budget.target else "what is left is pinned, or the user's own"
-        )
+        stop = "reached the target" if floor + room <= self.budget.target else _ONLY_PINS
         self._stops["chapters" if folded else "excerpts"] = stop
         return self._relief(cuts, folds, folding.index)
 

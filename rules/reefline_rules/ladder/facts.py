@@ -1,9 +1,10 @@
 """Results that later ones have made needless, by exact evidence alone."""
 
 from collections import defaultdict, deque
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from reefline_rules.analysis.clients.outcomes import Outcome
+from reefline_rules.analysis.clients.outcomes import Outcome, gives_exit_code, is_doubtful, is_partial
 from reefline_rules.analysis.pieces import Holds
 from reefline_rules.analysis.tools import Act
 from reefline_rules.analysis.transcript import PlacedBlock, Transcript
@@ -26,7 +27,7 @@ def find_facts(transcript: Transcript, horizon: int) -> dict[PlacedBlock, Fact]:
     transcript.read_all(e for step in transcript.steps[horizon:] for e in step.outputs if e.call.act is Act.READ)
     facts: dict[PlacedBlock, Fact] = {}
     outputs: dict[bytes, PlacedBlock] = {}
-    successes: dict[bytes, PlacedBlock] = {}
+    successes = defaultdict[bytes, list[PlacedBlock]](list)
     # The same path on another server is another file, so reads are compared within one tool.
     reads = defaultdict[tuple[str, ...], deque[PlacedBlock]](lambda: deque(maxlen=_READS_COMPARED))
     for entry in reversed(transcript.results):
@@ -34,30 +35,46 @@ def find_facts(transcript: Transcript, horizon: int) -> dict[PlacedBlock, Fact]:
         if entry.part.holds is not Holds.OUTPUT or newest:
             continue
         info, call, outcome = entry.info, entry.call, entry.outcome
-        is_read = call.act is Act.READ and bool(call.paths) and not outcome and not info.ending.says_unchanged
+        is_read = call.act is Act.READ and bool(call.paths) and not outcome and not info.says_unchanged
         later_reads = reads[call.tool, *call.paths] if is_read else deque()
         if info.end >= _SHORTEST and not entry.block.sealed:
-            if outcome is Outcome.FAILED and (later := successes.get(call.signature)) and _resolves(later, entry):
+            if (
+                outcome is Outcome.FAILED
+                and (later := _nearest_sure(successes[call.signature]))
+                and _resolves(later, entry)
+            ):
                 facts[entry] = Fact("error-resolved", later)
             elif later := next((each for each in later_reads if _covers(transcript, each, entry, horizon)), None):
                 facts[entry] = Fact("superseded", later)
             elif (later := outputs.get(info.output)) and (later.call_block or later) is not (entry.call_block or entry):
                 facts[entry] = Fact("duplicate", later)
         outputs[info.output] = entry
-        if entry.call_block and not outcome and _has_ended_well(entry.call_block):
-            successes[call.signature] = entry
+        if entry.call_block and not outcome:
+            successes[call.signature].append(entry)
         if is_read and entry not in facts:
             later_reads.appendleft(entry)
     return facts
 
 
-def _has_ended_well(call: PlacedBlock) -> bool:
-    return not call.answers[-1].block.running and not any(part.info.ending.doubtful for part in call.answers)
+def _nearest_sure(successes: list[PlacedBlock]) -> PlacedBlock | None:
+    """The last that has surely ended well. Few successes follow a failure, so only those are looked at closely."""
+    while successes:
+        answers = (successes[-1].call_block or successes[-1]).answers
+        if not (answers[-1].block.running or _any_says(is_doubtful, answers)):
+            return successes[-1]
+        successes.pop()
+    return None
+
+
+def _any_says(sign: Callable[[str, int], bool], parts: Iterable[PlacedBlock]) -> bool:
+    return any(
+        sign(part.block.text, part.part.header) for part in parts if part.part.holds in (Holds.OUTPUT, Holds.WORDS)
+    )
 
 
 def _resolves(later: PlacedBlock, earlier: PlacedBlock) -> bool:
     """Where a client gave an exit code for the failure, the success must have one too."""
-    given = [any(part.info.ending.gives_exit_code for part in (e.call_block or e).answers) for e in (later, earlier)]
+    given = [_any_says(gives_exit_code, (e.call_block or e).answers) for e in (later, earlier)]
     return later.step > earlier.step and given[0] >= given[1]
 
 
@@ -66,7 +83,7 @@ def _covers(transcript: Transcript, later: PlacedBlock, earlier: PlacedBlock, ho
     if later.call_block is earlier.call_block or later.call.manner != earlier.call.manner:
         return False
     (first, last), (old_first, old_last) = later.call.lines, earlier.call.lines
-    whole = not later.info.ending.partial and later.info.end * 2 >= earlier.info.end
+    whole = later.info.end * 2 >= earlier.info.end and not _any_says(is_partial, [later])
     if whole and first == old_first and last == old_last:
         return True
     if earlier.step < horizon:

@@ -65,7 +65,7 @@ def find_pins(transcript: Transcript, options: Options) -> Pins:
         if (kind := entry.block.kind) not in _ANSWERS or entry.is_users:
             pins.fixed.update([entry.step] if kind is Kind.OPAQUE else ())
             continue
-        call, ending, age = entry.call, entry.info.ending, len(steps) - 1 - entry.step
+        call, info, age = entry.call, entry.info, len(steps) - 1 - entry.step
         if call.act is Act.RECALL and age < RECALL_STEPS:
             pins.results[entry] = "recalled"
         elif call.tool in chosen:
@@ -75,9 +75,9 @@ def find_pins(transcript: Transcript, options: Options) -> Pins:
             like = call.tool if call.act is Act.TODO else (call.signature, entry.info.whole_digest)
             if controls.setdefault(like, entry.call_block) is entry.call_block:
                 pins.results[entry] = "control"
-        elif call.act is Act.READ and ending.says_unchanged and age < POINTER_STEPS:
+        elif call.act is Act.READ and info.says_unchanged and age < POINTER_STEPS:
             pointed_at.add(call.paths)
-        elif call.act is Act.READ and call.paths in pointed_at and not ending.says_unchanged and not entry.failed:
+        elif call.act is Act.READ and call.paths in pointed_at and not info.says_unchanged and not entry.failed:
             pins.results[entry] = "pointed at"
             if entry.call_block and entry is entry.call_block.answers[0]:
                 pointed_at.remove(call.paths)

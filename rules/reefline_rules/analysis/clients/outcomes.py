@@ -3,8 +3,6 @@
 import re
 from enum import StrEnum
 
-from msgspec import Struct
-
 EDGE = 300  # characters at each end of a result, where clients write these things
 
 
@@ -52,34 +50,38 @@ _PARTIAL = ("truncated", "<persisted-output>", "too large", "exceeds maximum", "
 _POINTER = re.compile(r"(?:file|content) (?:is |has )?(?:unchanged|not changed)|unchanged since")
 
 
-class Ending(Struct, frozen=True, gc=False):
-    outcome: Outcome = Outcome.NONE
-    doubtful: bool = False
-    """Whether anything suggests that the call did not finish well."""
-    gives_exit_code: bool = False
-    partial: bool = False
-    says_unchanged: bool = False
-
-
-def read_ending(text: str, start: int, flagged: bool) -> Ending:
+def outcome_of(text: str, start: int, flagged: bool) -> Outcome:
     """`start` is where the text begins after any header, and `flagged` is the client's own mark of an error."""
     opening = text[start : start + EDGE]
-    as_written = f"\n{opening}\n{text[:start]}\n{text[max(start, len(text) - EDGE) :]}"
-    head, edges = opening.lower(), as_written.lower()
-    names_code = "code" in edges
+    head, edges = opening.lower(), _edges(text, start).lower()
     if _REFUSED.match(opening):
-        outcome = Outcome.REFUSED
-    elif _OPENS_INTERRUPTED.match(head) or _INTERRUPTED.search(edges):
-        outcome = Outcome.INTERRUPTED
-    elif flagged or _OPENS_FAILED.match(head) or (names_code and _FAILED.search(edges)):
-        outcome = Outcome.FAILED
-    else:
-        outcome = Outcome.NONE
-    doubtful = outcome or "FAIL" in as_written or any(map(edges.__contains__, _DOUBTS))
-    return Ending(
-        outcome,
-        bool(doubtful or ((" failed" in edges or " error" in edges) and _COUNTED_FAULTS.search(edges))),
-        names_code and bool(_ALWAYS_GIVEN.search(edges)),
-        any(map(edges.__contains__, _PARTIAL)),
-        len(text) <= 2 * EDGE and bool(_POINTER.search(head)),
-    )
+        return Outcome.REFUSED
+    if _OPENS_INTERRUPTED.match(head) or _INTERRUPTED.search(edges):
+        return Outcome.INTERRUPTED
+    if flagged or _OPENS_FAILED.match(head) or ("code" in edges and _FAILED.search(edges)):
+        return Outcome.FAILED
+    return Outcome.NONE
+
+
+def is_doubtful(text: str, start: int) -> bool:
+    """Whether anything suggests that a call which did not fail did not finish well either."""
+    as_written = _edges(text, start)
+    edges = as_written.lower()
+    return "FAIL" in as_written or any(map(edges.__contains__, _DOUBTS)) or bool(_COUNTED_FAULTS.search(edges))
+
+
+def gives_exit_code(text: str, start: int) -> bool:
+    return bool(_ALWAYS_GIVEN.search(_edges(text, start).lower()))
+
+
+def is_partial(text: str, start: int) -> bool:
+    return any(map(_edges(text, start).lower().__contains__, _PARTIAL))
+
+
+def says_unchanged(text: str, start: int) -> bool:
+    """Whether a read only points at an earlier one."""
+    return len(text) <= 2 * EDGE and bool(_POINTER.search(text[start : start + EDGE].lower()))
+
+
+def _edges(text: str, start: int) -> str:
+    return f"\n{text[start : start + EDGE]}\n{text[:start]}\n{text[max(start, len(text) - EDGE) :]}"
