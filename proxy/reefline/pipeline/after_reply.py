@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("reefline")
 _PREPARE_FROM = 0.5  # of the trigger; from there on, the planner reads along
+_PREPARE_EVERY = 8000  # bytes, since each pass has a fixed cost
 _PROVIDER_EDITS = ("context_management", "truncation", "transforms", "plugins")
 
 
@@ -108,7 +109,9 @@ class AfterReply:
             self._threads.warm_up()
         if record.tokens_in > trigger * _PREPARE_FROM:
             messages, size = body.newest_first(), meter.scale.to_local(attempt.room.limits.idle)
-            await self._threads.run(body, lambda planner: planner.prepare(messages, size))
+            read = body.links[min(context.previous.depth, len(body.links)) - 1].end if context.previous else 0
+            if body.links[-1].end // _PREPARE_EVERY > read // _PREPARE_EVERY:
+                await self._threads.run(body, lambda planner: planner.prepare(messages, size))
             if self._judge.enabled:
                 await self._judge.observe(
                     await self._proposer.situation(context, attempt.room, meter, attempt.draft, "")

@@ -169,6 +169,8 @@ class RequestBody:
         tallies = self.tallies
         if tallies.counter != counter.name:
             tallies.counter, tallies.up_to = counter.name, []
+        if len(tallies.up_to) == len(self.entries):
+            return await count(self.preamble.values(), counter)
         if any(entry.needs(counter) for entry in self.entries[len(tallies.up_to) : self.unloaded()]):
             return await self.load(counter)
         await count([*self.preamble.values(), *self.entries[len(tallies.up_to) :]], counter)

@@ -130,9 +130,10 @@ class MessageCache:
 
 async def count(entries: Iterable[WireMessage], counter: Counter) -> None:
     """Count those that this counter has not yet measured. Requests that share a large prefix share the work."""
-    fresh = [entry for entry in entries if entry.needs(counter) and entry.loaded]
+    if not (fresh := [entry for entry in entries if entry.needs(counter) and entry.loaded]):
+        return
     if sum([entry.size for entry in fresh]) <= INLINE_BYTES:
-        _keep(fresh, _measure(fresh, counter) if fresh else [], counter)
+        _keep(fresh, _measure(fresh, counter), counter)
         return
     if unclaimed := [entry for entry in fresh if not entry.counting]:
         task = asyncio.create_task(_count_in_thread(unclaimed, counter))

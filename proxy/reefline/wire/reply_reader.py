@@ -34,6 +34,7 @@ class ReplyReader:
         self._events: list[bytes] = []  # the first that is notable, and the last two
         self._first_said = b""  # the first event that is more than an opening
         self._fed = 0
+        self._complaint: bytes | None = None  # as of what has been fed so far
         self._inflater: Inflater | None = None
         self._unreadable = self._saw_hosted_call = False
         self.undecided = head.status == 200 or head.status >= 400
@@ -62,6 +63,11 @@ class ReplyReader:
 
     def complaint(self) -> bytes:
         """The error that the reply is, or that its stream has come to."""
+        if self._complaint is None:
+            self._complaint = self._find_complaint()
+        return self._complaint
+
+    def _find_complaint(self) -> bytes:
         if self._status >= 400:
             return bytes(self._buffer)
         first = self._first_said if self._stream else self._buffer
@@ -99,7 +105,7 @@ class ReplyReader:
         return self._saw_hosted_call
 
     def _take(self, piece: bytes) -> None:
-        self._fed += len(piece)
+        self._fed, self._complaint = self._fed + len(piece), None
         if self._stream:
             for event in self._stream.events(piece, None if self.undecided else _NOTABLE):
                 self._take_event(event)
@@ -137,7 +143,7 @@ class ReplyReader:
                 yield from parsed if isinstance(parsed, list) else [parsed]
 
     def _give_up(self) -> None:
-        self._unreadable, self.undecided = True, False
+        self._unreadable, self.undecided, self._complaint = True, False, None
         self._buffer.clear()
 
 

@@ -19,7 +19,6 @@ from reefline_rules.conversation import Block, Kind, Message
 
 _VOLATILE = re.compile(r'^(?:Chunk ID|Wall time)\b.*\n|"(?:chunk_id|wall_time_seconds)": ?[\w".]+,', re.MULTILINE)
 _PROSE_READ, _WORDS_KEPT = 20_000, 200  # characters
-_WORTH_A_PASS = 8000  # characters; less than this waits for more, since each pass has a fixed cost
 
 WORK = (Kind.RESULT, Kind.CALL, Kind.PROSE)  # the blocks whose lines can be quoted
 
@@ -104,19 +103,16 @@ def files_of(block: Block, info: BlockInfo) -> tuple[str, ...]:
 
 def read_ahead(newest_first: Iterable[Message], characters: int) -> None:
     """Describe the messages that are new, and split the newest `characters` of their text."""
-    work, new = list[tuple[Block, BlockInfo]](), list[_Known]()
+    work = []
     for message in newest_first:
         if (known := _known(message)).is_read_ahead:
             break
-        new.append(known)
+        known.is_read_ahead = True
         for block, info in pieces_of(message):
             if characters > 0 and block.kind in WORK:
                 work.append((block, info))
                 characters -= info.end
-    if sum(info.end for _, info in work) >= _WORTH_A_PASS:
-        for known in new:
-            known.is_read_ahead = True
-        split_all(work)
+    split_all(work)
 
 
 def split_all(blocks: Sequence[tuple[Block, BlockInfo]]) -> list[SplitText]:

@@ -1,6 +1,6 @@
 """A conversation as steps. A transcript never changes, so one that goes on from another shares its finished steps."""
 
-from bisect import bisect
+from bisect import bisect, bisect_left
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from itertools import chain, islice, takewhile
@@ -33,7 +33,7 @@ class Remains(NamedTuple):
     def finished_steps(self, messages: Sequence[Message]) -> list[Step]:
         """The steps that are the same in a history of these messages."""
         common = sum(takewhile(bool, map(is_, map(call, self.messages), messages)))
-        count = sum([step.end < common for step in self.steps])
+        count = bisect_left(self.steps, common, key=attrgetter("end"))
         is_tied = any(number < count for step in self.steps[count:] for number in step.answers_steps)
         return [] if is_tied else self.steps[:count]
 
