@@ -10,7 +10,14 @@ from msgspec import Struct
 from reefline_rules.analysis import passages, pieces
 from reefline_rules.analysis.clients import notices
 from reefline_rules.analysis.clients.actions import Action, find_action
-from reefline_rules.analysis.clients.outcomes import EDGE, Outcome, outcome_of, says_unchanged
+from reefline_rules.analysis.clients.outcomes import (
+    EDGE,
+    Completeness,
+    Outcome,
+    outcome_of,
+    read_completeness,
+    says_unchanged,
+)
 from reefline_rules.analysis.passages import SplitText
 from reefline_rules.analysis.pieces import NO_CONTEXT, Context, Holds, Part
 from reefline_rules.analysis.sizes import byte_size, slices, utf8
@@ -19,6 +26,7 @@ from reefline_rules.conversation import Block, Kind, Message
 
 _VOLATILE = re.compile(r'^(?:Chunk ID|Wall time)\b.*\n|"(?:chunk_id|wall_time_seconds)": ?[\w".]+,', re.MULTILINE)
 _PROSE_READ, _WORDS_KEPT = 20_000, 200  # characters
+_ANSWERS = (Holds.OUTPUT, Holds.WORDS)  # the parts of a result that say how its call ended
 
 WORK = (Kind.RESULT, Kind.CALL, Kind.PROSE)  # the blocks whose lines can be quoted
 
@@ -47,6 +55,8 @@ class BlockInfo(Struct, eq=False, gc=False):
     """Made by `split_all`, and let go once the block is too old to be quoted."""
     files: tuple[str, ...] | None = None
     """Made by `files_of`."""
+    completeness: Completeness | None = None
+    """Made by `completeness_of`. Few results are ever asked."""
 
 
 class TextAction(NamedTuple):
@@ -99,6 +109,12 @@ def files_of(block: Block, info: BlockInfo) -> tuple[str, ...]:
             paths = files_named(notices.human_words(block)[:_PROSE_READ]) if info.human_text else []
         info.files = tuple(dict.fromkeys(map(file_name, paths)))
     return info.files
+
+
+def completeness_of(block: Block, info: BlockInfo) -> Completeness:
+    if info.completeness is None:
+        info.completeness = read_completeness(block.text if info.part.holds in _ANSWERS else "", info.part.header)
+    return info.completeness
 
 
 def read_ahead(newest_first: Iterable[Message], characters: int) -> None:
@@ -159,7 +175,7 @@ def _describe(block: Block, info: BlockInfo) -> None:
     if kind is Kind.CALL:
         info.call = read_call(block)
     elif kind is Kind.RESULT:
-        if part.holds in (Holds.OUTPUT, Holds.WORDS):
+        if part.holds in _ANSWERS:
             info.outcome = outcome_of(text, part.header, block.error)
             info.says_unchanged = says_unchanged(text, part.header)
         if part.holds is Holds.WORDS:

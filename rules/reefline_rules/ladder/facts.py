@@ -1,10 +1,10 @@
 """Results that later ones have made needless, by exact evidence alone."""
 
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from reefline_rules.analysis.clients.outcomes import Outcome, gives_exit_code, is_doubtful, is_partial
+from reefline_rules.analysis.blocks import completeness_of
+from reefline_rules.analysis.clients.outcomes import Outcome
 from reefline_rules.analysis.pieces import Holds
 from reefline_rules.analysis.tools import Act
 from reefline_rules.analysis.transcript import PlacedBlock, Transcript
@@ -60,21 +60,16 @@ def _nearest_sure(successes: list[PlacedBlock]) -> PlacedBlock | None:
     """The last that has surely ended well. Few successes follow a failure, so only those are looked at closely."""
     while successes:
         answers = (successes[-1].call_block or successes[-1]).answers
-        if not (answers[-1].block.running or _any_says(is_doubtful, answers)):
+        if not (answers[-1].block.running or any(completeness_of(e.block, e.info).doubtful for e in answers)):
             return successes[-1]
         successes.pop()
     return None
 
 
-def _any_says(sign: Callable[[str, int], bool], parts: Iterable[PlacedBlock]) -> bool:
-    return any(
-        sign(part.block.text, part.part.header) for part in parts if part.part.holds in (Holds.OUTPUT, Holds.WORDS)
-    )
-
-
 def _resolves(later: PlacedBlock, earlier: PlacedBlock) -> bool:
     """Where a client gave an exit code for the failure, the success must have one too."""
-    given = [_any_says(gives_exit_code, (e.call_block or e).answers) for e in (later, earlier)]
+    answers = [(entry.call_block or entry).answers for entry in (later, earlier)]
+    given = [any(completeness_of(e.block, e.info).gives_exit_code for e in each) for each in answers]
     return later.step > earlier.step and given[0] >= given[1]
 
 
@@ -83,7 +78,7 @@ def _covers(transcript: Transcript, later: PlacedBlock, earlier: PlacedBlock, ho
     if later.call_block is earlier.call_block or later.call.manner != earlier.call.manner:
         return False
     (first, last), (old_first, old_last) = later.call.lines, earlier.call.lines
-    whole = later.info.end * 2 >= earlier.info.end and not _any_says(is_partial, [later])
+    whole = later.info.end * 2 >= earlier.info.end and not completeness_of(later.block, later.info).partial
     if whole and first == old_first and last == old_last:
         return True
     if earlier.step < horizon:

@@ -2,6 +2,7 @@
 
 import re
 from enum import StrEnum
+from typing import NamedTuple
 
 EDGE = 300  # characters at each end of a result, where clients write these things
 
@@ -63,19 +64,22 @@ def outcome_of(text: str, start: int, flagged: bool) -> Outcome:
     return Outcome.NONE
 
 
-def is_doubtful(text: str, start: int) -> bool:
+class Completeness(NamedTuple):
+    doubtful: bool
     """Whether anything suggests that a call which did not fail did not finish well either."""
+    gives_exit_code: bool
+    partial: bool
+
+
+def read_completeness(text: str, start: int) -> Completeness:
     as_written = _edges(text, start)
     edges = as_written.lower()
-    return "FAIL" in as_written or any(map(edges.__contains__, _DOUBTS)) or bool(_COUNTED_FAULTS.search(edges))
-
-
-def gives_exit_code(text: str, start: int) -> bool:
-    return bool(_ALWAYS_GIVEN.search(_edges(text, start).lower()))
-
-
-def is_partial(text: str, start: int) -> bool:
-    return any(map(_edges(text, start).lower().__contains__, _PARTIAL))
+    counts_faults = (" failed" in edges or " error" in edges) and bool(_COUNTED_FAULTS.search(edges))
+    return Completeness(
+        "FAIL" in as_written or any(map(edges.__contains__, _DOUBTS)) or counts_faults,
+        "code" in edges and bool(_ALWAYS_GIVEN.search(edges)),
+        any(map(edges.__contains__, _PARTIAL)),
+    )
 
 
 def says_unchanged(text: str, start: int) -> bool:
