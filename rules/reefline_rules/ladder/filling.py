@@ -18,13 +18,14 @@ from reefline_rules.ranking.sources import Source, stretches_of
 from reefline_rules.render import excerpts
 
 HORIZON = 6  # times the target: steps further back are indexed, and their lines no longer compete
-_FARTHEST = 300_000  # tokens beyond what could be kept, past which no line is worth reading
+# Tokens. A line is seldom used again from far back, so in a larger window fewer multiples of the target lose no more.
+_RECENT, _FARTHEST = 50_000, 300_000
 _STANDING = (Kind.USER, Kind.SYSTEM)
 
 
 def reach(size: int) -> int:
     """How many tokens back lines compete, in a relief that leaves `size`."""
-    return min(HORIZON * size, size + _FARTHEST)
+    return min(HORIZON * size, 2 * size + _RECENT, size + _FARTHEST)
 
 
 def work_since(transcript: Transcript, step: int) -> list[PlacedBlock]:
