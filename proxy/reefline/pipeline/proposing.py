@@ -95,12 +95,11 @@ class Proposer:
         proposal = await plan(situation.budget)
         received = await meter.count(current)
         if unsure and (proposal.planning.warnings or meter.guessed(received)) and not _truncates(room):
-            gentle = await plan(replace(situation.budget, keep_pins=True))
+            budget, doubt = situation.budget, partial(_doubt, room, meter, received)
+            might_fit = int((budget.limit + doubt(received) / (budget.ratio or 1)) * _BOUND_MARGIN)
+            gentle = await plan(replace(budget, keep_pins=True, useful=might_fit))
             count = await meter.count(gentle.draft)
-            doubt = meter.guessed(count) + (
-                0 if room.window and room.window.authoritative else meter.text_error(received, count)
-            )
-            if meter.scale.tokens(count) - doubt <= (room.limits.usable or _UNLIMITED):
+            if not gentle.at_least and meter.scale.tokens(count) - doubt(count) <= (room.limits.usable or _UNLIMITED):
                 proposal = gentle
         return proposal._replace(planning=structs.replace(proposal.planning, ms=(time.perf_counter() - began) * 1000))
 
@@ -186,6 +185,12 @@ class Proposer:
 def _for_planner(scale: Scale, count: Count) -> Scale:
     """The planner adds text and media up in one unit, so with media it gets their average."""
     return Scale(scale.tokens(count) / (count.local + count.media)) if count.media else scale
+
+
+def _doubt(room: Room, meter: Meter, received: Count, count: Count) -> int:
+    """By how many tokens the count of one form of a request may be too high."""
+    is_sure = room.window and room.window.authoritative
+    return meter.guessed(count) + (0 if is_sure else meter.text_error(received, count))
 
 
 def _truncates(room: Room) -> bool:

@@ -73,7 +73,7 @@ class Reliever:
         decision = decide(replace(measured, proposal=size))
         if useful is not None and proposal.at_least:
             decision = decide(replace(measured, proposal=Size(max(proposal.at_least, useful + 1))))
-        elif not 0 < size.tokens <= (measured.limits.trigger or 0) or decision.action is not Action.RELIEVE:
+        elif not 0 < size.tokens <= (measured.limits.usable or 0) or decision.action is not Action.RELIEVE:
             decision = decide(replace(measured, proposal=await meter.size(proposal.draft, window)))
         planning = replace(proposal.planning, ms=attempt.planning.ms + proposal.planning.ms)
         if decision.action is Action.RELIEVE:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from msgspec import Struct
+from msgspec import Struct, field
 
 from reefline_rules.analysis.lines import ERROR, LINE, NAME, PIECE, Form, Sign, Tables, own_number, read_texts, seam
 from reefline_rules.analysis.sizes import estimate
@@ -31,6 +31,8 @@ class SplitText(Struct, frozen=True, gc=False):
     """The first and last of its own line numbers, if most lines have one."""
     text: str
     """The text that the tables describe, where it is not the block's own: unescaped arguments, or unwrapped output."""
+    spellings: dict[int, str] = field(default_factory=dict)
+    """How the names that were ever worth listing are spelled, by their number in its table."""
 
     @property
     def table(self) -> Table:

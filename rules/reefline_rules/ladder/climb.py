@@ -73,7 +73,8 @@ class Ladder:
 
     def _plan(self, least_index: int, verdicts: Leans) -> Relief:
         floor, budget = self.layout.floor(), self.budget
-        if budget.useful is not None and budget.useful < floor <= budget.limit - least_index:
+        may_release = floor > budget.limit - least_index and not budget.keep_pins
+        if budget.useful is not None and floor > budget.useful and not may_release:
             steps = (Rung("facts", 0, self._stops["facts"]), Rung("excerpts", 0, _ONLY_PINS))
             return Relief(Plan(), (), floor, steps, tuple(self._warnings), is_useless=True)
         spare = budget.limit - floor

@@ -192,9 +192,14 @@ class Selection:
         mentions, blocks = pool.mentions.take(self._candidates.names[order]), self._name_blocks[order]
         rows = pool.mention_row[self._candidates.names[order]]
         starts = pool.offsets[rows] - pool.offsets[pool.firsts[blocks]] + mentions["offset"]
-        texts = list(map(pool.texts.__getitem__, blocks.tolist()))
-        spans = starts.tolist(), (starts + mentions["size"]).tolist(), mentions["part"].tolist()
-        return dict(zip(order.tolist(), map(spelled, texts, *spans), strict=True))
+        numbers = self._candidates.names[order] - pool.mention_row.searchsorted(pool.firsts)[blocks]
+        columns = order, blocks, numbers, starts, starts + mentions["size"], mentions["part"]
+        spellings = {}
+        for index, block, number, start, end, part in zip(*(column.tolist() for column in columns), strict=True):
+            if number not in (known := pool.splits[block].spellings):
+                known[number] = spelled(pool.texts[block], start, end, part)
+            spellings[index] = known[number]
+        return spellings
 
     def _listed(self, names: Ints) -> dict[int, str]:
         pool, mentions = self._pool, self._candidates.names
