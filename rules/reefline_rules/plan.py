@@ -147,8 +147,12 @@ class Original:
 
     id: str
     kind: Literal["result", "media", "chapter"]
-    title: Callable[[], str]
+    make_title: Callable[[], str]
     render: Callable[[], str]
+
+    @property
+    def title(self) -> str:
+        return self.make_title()
 
 
 @dataclass(frozen=True, slots=True)

@@ -134,7 +134,7 @@ def test_nothing_from_a_calls_arguments_is_meant_for_the_journal():
     makeup = Planner().makeup(talk.messages, Plan(), Options())
     told = repr((relief.warnings, relief.steps, makeup, [cut.tool for cut in relief.plan.cuts]))
     assert "Read tides.py" in told and secret not in told
-    assert any(secret in original.title() for original in relief.originals)
+    assert any(secret in original.title for original in relief.originals)
 
 
 @pytest.mark.parametrize("seed", range(12))

@@ -171,7 +171,7 @@ class Plans:
         missing = set(await self._store.archive.missing([original.id for original in originals]))
         if not (absent := [original for original in originals if original.id in missing]):
             return []
-        return await asyncio.to_thread(lambda: [Archived(o.id, o.kind, o.title(), o.render(), caller) for o in absent])
+        return await asyncio.to_thread(lambda: [Archived(o.id, o.kind, o.title, o.render(), caller) for o in absent])
 
     async def _matching(self, body: RequestBody, suffix: str, shallowest: int) -> list[PlanBinding]:
         opening, plans = body.opening(), self._store.plans

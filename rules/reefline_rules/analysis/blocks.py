@@ -29,8 +29,6 @@ _PROSE_READ, _WORDS_KEPT = 20_000, 200  # characters
 _ANSWERS = (Holds.OUTPUT, Holds.WORDS)  # the parts of a result that say how its call ended
 
 WORK = (Kind.RESULT, Kind.CALL, Kind.PROSE)  # the blocks whose lines can be quoted
-STANDING = (Kind.USER, Kind.SYSTEM)  # those that stay, and are only evidence for the ranking
-_RANKED = (*WORK, *STANDING)
 
 
 class BlockInfo(Struct, eq=False, gc=False):
@@ -126,8 +124,9 @@ def read_ahead(newest_first: Iterable[Message], characters: int) -> None:
         if (known := _known(message)).is_read_ahead:
             break
         known.is_read_ahead = True
-        for block, info in pieces_of(message):
-            if characters > 0 and block.kind in _RANKED:
+        # Whether the text in a user's message is output depends on the messages around it.
+        for block, info in pieces_of(message) if any(block.kind in WORK for block in message.blocks) else ():
+            if characters > 0 and block.kind in WORK:
                 work.append((block, info))
                 characters -= info.end
     split_all(work)

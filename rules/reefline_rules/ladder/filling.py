@@ -6,8 +6,9 @@ from operator import attrgetter
 
 import numpy as np
 
-from reefline_rules.analysis.blocks import STANDING, WORK
+from reefline_rules.analysis.blocks import WORK
 from reefline_rules.analysis.transcript import PlacedBlock, Transcript
+from reefline_rules.conversation import Kind
 from reefline_rules.ranking.candidates import Candidates
 from reefline_rules.ranking.pool import Pool
 from reefline_rules.ranking.runs import Leans, Ranking
@@ -17,8 +18,9 @@ from reefline_rules.ranking.sources import Source, stretches_of
 from reefline_rules.render import excerpts
 
 HORIZON = 6  # times the target: steps further back are indexed, and their lines no longer compete
-# Tokens. A line is seldom used again from far back, so in a larger window fewer multiples of the target lose no more.
+# Tokens. Lines from far back are seldom used again, so in a large window the horizon lies nearer than that.
 _RECENT, _FARTHEST = 50_000, 300_000
+_STANDING = (Kind.USER, Kind.SYSTEM)
 
 
 def reach(size: int) -> int:
@@ -46,7 +48,7 @@ def fill(
         for number in sorted(numbers)
         for entry in transcript.steps[number].entries
         if (entry.step >= horizon and entry.block.kind in WORK)
-        or (entry.block.kind in STANDING and (entry.step >= horizon or not entry.step))
+        or (entry.block.kind in _STANDING and (entry.step >= horizon or not entry.step))
         or entry in by_entry
         or entry in shown
     ]
@@ -60,7 +62,7 @@ def fill(
     gap = transcript.cost(excerpts.TYPICAL_GAP)
     terms = Terms(*np.array([(s.unit, s.opening, s.gap or gap) if s else (1, 0, 0) for s in placed], float).T)
     is_shown = [
-        not source and (e in shown or e.block.kind in STANDING) for e, source in zip(entries, placed, strict=True)
+        not source and (e in shown or e.block.kind in _STANDING) for e, source in zip(entries, placed, strict=True)
     ]
     competes = np.array([source is not None for source in placed])
 
