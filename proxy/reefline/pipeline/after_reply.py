@@ -108,10 +108,9 @@ class AfterReply:
         if not context.settings.replay:
             self._threads.warm_up()
         if record.tokens_in > trigger * _PREPARE_FROM:
-            messages, size = body.newest_first(), meter.scale.to_local(attempt.room.limits.idle)
             read = body.links[min(context.previous.depth, len(body.links)) - 1].end if context.previous else 0
             if body.links[-1].end // _PREPARE_EVERY > read // _PREPARE_EVERY:
-                await self._threads.run(body, lambda planner: planner.prepare(messages, size))
+                await self._threads.read_ahead(body, attempt.room.limits.idle)
             if self._judge.enabled:
                 await self._judge.observe(
                     await self._proposer.situation(context, attempt.room, meter, attempt.draft, "")

@@ -5,6 +5,7 @@ from msgspec.structs import replace
 from reefline.formats.record import CLIENT_LEFT, Record
 from reefline.pipeline.context import RequestContext, Room
 from reefline.pipeline.meter import Meter, sample_of, text_from, worst_surplus
+from reefline.pipeline.rooms import usual_tokens_a_byte
 from reefline.plans.draft import Draft
 from reefline.sizing import prompt_cache
 from reefline.sizing.pressure import Calibration, Count, Figure, Scale, TokenEstimator
@@ -15,7 +16,6 @@ from reefline.wire.messages import Counter
 from reefline.wire.tokens import TokenizerLoader
 
 _LOOK_BACK = 8
-_USUAL_TOKENS_A_BYTE = 0.25
 _LARGEST_MEDIUM = 40_000  # tokens; one given by its address takes few bytes
 
 
@@ -103,7 +103,7 @@ class Measurer:
 
 def is_likely_over(context: RequestContext, draft: Draft, trigger: int | None) -> bool:
     """A guess from bytes, which only decides what work is begun early."""
-    previous, tokens_a_byte = context.previous, _USUAL_TOKENS_A_BYTE
+    previous, tokens_a_byte = context.previous, usual_tokens_a_byte(context.model)
     if previous and previous.counted.done() and (tokens := previous.counted.result().tokens):
         tokens_a_byte = tokens / previous.size
     return bool(trigger and draft.size() * tokens_a_byte > trigger)

@@ -44,11 +44,18 @@ class PlannerThreads:
         finally:
             self._jobs[lane] -= 1
 
-    def read_ahead(self, body: RequestBody, size: int) -> None:
-        """Start on a body's new messages at once, unless the planner is behind. A fault shows again in the relief."""
-        if not self.is_busy(body):
-            messages = body.newest_first()
-            self._lanes[lane_of(body)].submit(lambda: self._planner.prepare(messages, size))
+    def read_ahead(self, body: RequestBody, size: int) -> asyncio.Future[None]:
+        """Starts on a body's new messages at once. Nobody has to wait for it: a fault shows again in the relief."""
+        messages, lane = body.newest_first(), lane_of(body)
+        self._jobs[lane] += 1
+        job = asyncio.wrap_future(self._lanes[lane].submit(lambda: self._planner.prepare(messages, size)))
+
+        def done(_: object) -> None:
+            self._jobs[lane] -= 1
+            _ = job.cancelled() or job.exception()
+
+        job.add_done_callback(done)
+        return job
 
     def warm_up(self) -> None:
         """Load the planner in the background, so that the first relief does not wait for it."""

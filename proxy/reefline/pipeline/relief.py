@@ -29,8 +29,11 @@ class Reliever:
         attempt, expired, plain = await self._screen(context, attempt)
         if plain:
             return replace(attempt, decision=plain)
-        if not attempt.meter and is_likely_over(context, attempt.draft, attempt.room.limits.trigger):
-            self._threads.read_ahead(context.body, attempt.room.limits.idle)  # while another core counts
+        body, limits = context.body, attempt.room.limits
+        if is_likely_over(context, attempt.draft, limits.trigger) and not (
+            attempt.meter or self._threads.is_busy(body)
+        ):
+            self._threads.read_ahead(body, limits.idle)  # while another core counts
         meter = attempt.meter or await self._measurer.meter(context, attempt.draft)
         meter = await self._measurer.checked(context, attempt.room, meter, attempt.draft)
         attempt = replace(attempt, meter=meter)

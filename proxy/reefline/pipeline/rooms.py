@@ -37,9 +37,13 @@ async def find_room(context: RequestContext, windows: Windows, guesses: Sequence
     return Room(window, limits(prefer), bool(seen))
 
 
+def usual_tokens_a_byte(model: str) -> float:
+    return prior_ratio(model, "o200k") / _BYTES_PER_TOKEN
+
+
 def _pace(context: RequestContext, window: Window | None) -> policy.Pace:
     """By bytes, so that nothing has to be counted and the same request always has the same trigger."""
-    body, per_byte = context.body, prior_ratio(context.model, "o200k") / _BYTES_PER_TOKEN
+    body, per_byte = context.body, usual_tokens_a_byte(context.model)
     links, first = body.links, max(body.first_model_index() - 1, 0)
     since = links[max(first, len(links) - _RECENT_MESSAGES - 1)]
     opening = len(body.data) - (links[-1].end - links[first].end)
