@@ -37,10 +37,7 @@ class StoredPlan(Struct, frozen=True, kw_only=True):
         return max(self.plan.reach, self.stale_thinking_before if self.remove_thinking else 0)
 
     def encode(self) -> bytes:
-        try:
-            return msgspec.json.encode(self)
-        except UnicodeEncodeError:  # a lone surrogate, which only an escape can carry
-            return json.dumps(msgspec.to_builtins(self), separators=(",", ":")).encode()
+        return json.dumps(msgspec.to_builtins(self), separators=(",", ":")).encode()  # msgspec refuses lone surrogates
 
     @classmethod
     def decode(cls, data: bytes) -> "StoredPlan":

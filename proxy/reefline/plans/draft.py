@@ -46,15 +46,10 @@ class Draft(Struct, frozen=True):
         return [*(self.head.entries if self.head else ()), *self.body.entries[self.reach :]]
 
     def size(self) -> int:
-        head, links = self.head, self.body.links
-        if not (head and head.reach):
-            return len(self.body.data)
-        return len(self.body.data) + len(head.data) - (links[head.reach - 1].end - links[0].start)
+        return len(self.body.data) + sum([len(data) - (end - start) for (start, end), data in self._edits()])
 
     def data(self, further: Sequence[tuple[Span, bytes]] = ()) -> bytes:
-        head, links = self.head, self.body.links
-        edits = [(Span(links[0].start, links[head.reach - 1].end), head.data)] if head and head.reach else []
-        return splice(self.body.data, [*edits, *further])
+        return splice(self.body.data, [*self._edits(), *further])
 
     def stale_thinking(self) -> int:
         """How many of the body's thinking blocks the plan may have invalidated."""
@@ -69,3 +64,7 @@ class Draft(Struct, frozen=True):
             await self.head.count(counter)
             tally = tally.minus(body.tallies.up_to[reach - 1]).plus(self.head.tally)
         return tally.plus(tally_of(body.preamble.values()))
+
+    def _edits(self) -> list[tuple[Span, bytes]]:
+        head, links = self.head, self.body.links
+        return [(Span(links[0].start, links[head.reach - 1].end), head.data)] if head and head.reach else []

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 GRACE_S = 600.0
-"""How long an original that was stored or asked about is safe, while the plan that will cite it is being stored."""
+"""How long an original that was stored or cited is safe, while the plan that cites it is being stored."""
 
 
 class Holding(NamedTuple):

@@ -155,7 +155,7 @@ def read_call(block: Block) -> Call:
     essence = sorted((name, str(value)) for name, value in arguments.items() if name not in _ASIDES)
     signature = hashlib.sha256(utf8(repr((block.tool, essence)))).digest()
     if act is not Act.READ:
-        changes = paths if act in CHANGES else _written_by(script) if script else ()
+        changes = paths if act in CHANGES else _written_by(script)
         asks = name in _ASKS or (name == "code" and bool(_ASKS_IN_CODE.search(script)))
         talks = asks or name in _TALKS or (name == "code" and bool(_ENDS_IN_CODE.search(script)))
         return Call(block.tool, act, paths, clip(subject, 80), signature, changes=changes, asks=asks, talks=talks)
@@ -188,7 +188,7 @@ def arguments_of(block: Block) -> list[tuple[str, str]]:
 
 
 def files_named(text: str) -> list[str]:
-    return _FILE.findall(text) if "." in text else []
+    return _FILE.findall(text)
 
 
 def file_name(path: str) -> str:

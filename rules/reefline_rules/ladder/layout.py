@@ -108,5 +108,4 @@ class Layout:
     def floor(self) -> int:
         """The size with every excerpt at its shortest and every step folded that can be, less the index."""
         held = self.pins.steps()
-        steps = [step for step in self.transcript.steps if step.special or step.number in held]
-        return sum(self.least_in_place(step) if step.number in held else self.least_folded(step) for step in steps)
+        return sum(self.least_in_place(s) if s.number in held else self.least_folded(s) for s in self.transcript.steps)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from reefline_rules.analysis.clients.outcomes import Outcome
-from reefline_rules.analysis.sizes import clip, slices
+from reefline_rules.analysis.sizes import clip
 from reefline_rules.analysis.tools import CHANGES, READS, Act, arguments_of, file_name
 from reefline_rules.analysis.transcript import PlacedBlock, Step, Transcript
 from reefline_rules.analysis.wrapping import unwrap
@@ -180,6 +180,5 @@ def _ran(entry: PlacedBlock) -> str:
 
 
 def _fenced(text: str) -> str:
-    longest = max((len(run) for part in slices(text) if "```" in part for run in re.findall(r"```+", part)), default=2)
-    fence = "`" * (longest + 1)
+    fence = excerpts.fence_for(text)
     return f"{fence}\n{text}\n{fence}"

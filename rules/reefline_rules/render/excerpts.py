@@ -83,9 +83,13 @@ def quoted(transcript: Transcript, source: Source) -> Writing:
     return writing
 
 
+def fence_for(text: str) -> str:
+    """One that nothing inside can close."""
+    return "`" * (max(map(len, _BACKTICKS.findall(text)), default=2) + 1)
+
+
 def fenced(writing: Writing) -> Writing:
-    """Between fences that nothing inside can close."""
-    fence = "`" * (max(map(len, _BACKTICKS.findall(writing.text)), default=2) + 1)
+    fence = fence_for(writing.text)
     return Writing(fence + "\n").add(writing).end_line().say(fence)
 
 

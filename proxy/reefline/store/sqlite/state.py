@@ -75,8 +75,7 @@ class SqliteState:
         return list(json.loads((await self._state.peek(sql, json.dumps(ids)))[0][0]))
 
     async def holds(self, ids: Sequence[str]) -> bool:
-        sql = "SELECT count(*) FROM json_each(?) AS cited JOIN original_data ON original_data.id = cited.value"
-        return bool((await self._state.peek(sql, json.dumps(ids)))[0][0] == len(ids))
+        return not await self.missing(ids)
 
     async def put_plan(self, id: str, data: bytes, cites: Sequence[str], originals: Sequence[Archived]) -> None:
         def put(db: Connection) -> None:
