@@ -14,12 +14,7 @@ from reefline_rules.analysis.pieces import ACTION_ID, NO_CONTEXT, Context, Holds
 from reefline_rules.analysis.tools import ATTACHED, UNKNOWN_CALL, Act, Call
 from reefline_rules.conversation import BY_ORDER, Address, Block, Kind, Message, Role
 
-_SPOKEN, _MODELS, _RESULT, _MEDIA = (
-    (Kind.USER, Kind.SYSTEM),
-    (Kind.PROSE, Kind.THINKING, Kind.CALL),
-    Kind.RESULT,
-    Kind.MEDIA,
-)
+_SPOKEN, _MODELS = (Kind.USER, Kind.SYSTEM), (Kind.PROSE, Kind.THINKING, Kind.CALL)
 _CUTTABLE, _CONTROLS = (Holds.OUTPUT, Holds.ATTACHMENT), (Act.TODO, Act.CONTROL)
 
 
@@ -37,7 +32,7 @@ class PlacedBlock(Struct, eq=False):
     whole: Block
     """The block as it was sent."""
     call_block: "PlacedBlock | None" = None
-    answers: tuple["PlacedBlock", ...] = ()
+    answers: list["PlacedBlock"] = field(default_factory=list)
     is_users: bool = False
     """Whether this came from the user or the operator, so that it outlives its step."""
     is_output: bool = False
@@ -47,9 +42,9 @@ class PlacedBlock(Struct, eq=False):
 
     def __post_init__(self) -> None:
         block, whole = self.block, self.whole
-        self.is_users = block.kind in _SPOKEN or (block.kind is _MEDIA and not block.call_id)
+        self.is_users = block.kind in _SPOKEN or (block.kind is Kind.MEDIA and not block.call_id)
         self.is_output = self.part.holds in _CUTTABLE
-        self.is_native = whole.kind is _RESULT or (whole.kind is _MEDIA and bool(whole.call_id))
+        self.is_native = whole.kind is Kind.RESULT or (whole.kind is Kind.MEDIA and bool(whole.call_id))
 
     @property
     def outcome(self) -> Outcome:
@@ -102,7 +97,7 @@ class Step(Struct, eq=False, weakref=True):
     has_bare_context: bool = False
     waiting: Sequence[PlacedBlock] = ()
     """Its calls whose results had not all come by its end."""
-    answers_steps: tuple[int, ...] = ()
+    answers_steps: list[int] = field(default_factory=list)
     """The earlier steps whose calls have a late result here."""
 
 
@@ -221,10 +216,10 @@ class StepReader:
         id = entry.block.call_id
         call = self._call_for(entry.block, entry.at.message)
         if not call and id not in ("", ACTION_ID, BY_ORDER) and (call := self._earlier_call(id)):
-            step.answers_steps += (call.step,)
+            step.answers_steps.append(call.step)
         if call:
             entry.call_block, entry.call = call, call.call
-            call.answers += (entry,)
+            call.answers.append(entry)
         else:
             self._orphans.add(id)
 
