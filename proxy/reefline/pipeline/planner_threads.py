@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from functools import cached_property
 from importlib import import_module
+from itertools import takewhile
 from typing import TYPE_CHECKING, TypeVar
 
 from reefline.wire.body import RequestBody
@@ -45,8 +46,12 @@ class PlannerThreads:
             self._jobs[lane] -= 1
 
     def read_ahead(self, body: RequestBody, size: int) -> asyncio.Future[None]:
-        """Starts on a body's new messages at once. Nobody has to wait for it: a fault shows again in the relief."""
-        messages, lane = body.newest_first(), lane_of(body)
+        """Starts on a body's new messages at once. Nobody has to wait for it: a fault shows again in the relief.
+
+        It stops when a smaller body has work for the planner, since the two would take turns at the GIL.
+        """
+        lane = lane_of(body)
+        messages = takewhile(lambda _: not any(self._jobs[smaller] for smaller in range(lane)), body.newest_first())
         self._jobs[lane] += 1
         job = asyncio.wrap_future(self._lanes[lane].submit(lambda: self._planner.prepare(messages, size)))
 
