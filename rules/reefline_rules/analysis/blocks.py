@@ -21,6 +21,7 @@ from reefline_rules.analysis.clients.outcomes import (
 from reefline_rules.analysis.passages import SplitText
 from reefline_rules.analysis.pieces import NO_CONTEXT, Context, Holds, Part
 from reefline_rules.analysis.sizes import byte_size, slices, utf8
+from reefline_rules.analysis.spans import LONGEST_TEXT
 from reefline_rules.analysis.tools import Call, file_name, files_named, read_call
 from reefline_rules.conversation import Block, Kind, Message
 
@@ -118,8 +119,11 @@ def completeness_of(block: Block, info: BlockInfo) -> Completeness:
 
 
 def read_ahead(newest_first: Iterable[Message], characters: int) -> None:
-    """Describe the messages that are new, and split the newest `characters` of their text."""
-    work = []
+    """Describe the messages that are new, and split the newest `characters` of their text.
+
+    It splits as it goes, so that little is left to do if `newest_first` ends early.
+    """
+    work, waiting = [], 0
     for message in newest_first:
         if (known := _known(message)).is_read_ahead:
             break
@@ -128,7 +132,10 @@ def read_ahead(newest_first: Iterable[Message], characters: int) -> None:
         for block, info in pieces_of(message) if any(block.kind in WORK for block in message.blocks) else ():
             if characters > 0 and block.kind in WORK:
                 work.append((block, info))
-                characters -= info.end
+                characters, waiting = characters - info.end, waiting + info.end
+        if waiting > LONGEST_TEXT // 2:
+            split_all(work)
+            work, waiting = [], 0
     split_all(work)
 
 
